@@ -1,0 +1,68 @@
+"""What kind of device runs the models, and how training is spread over devices."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+
+import keras
+
+NAME: str = keras.backend.backend()
+
+
+@functools.cache
+def on_cpu() -> bool:
+    if NAME == "jax":
+        import jax
+
+        return jax.default_backend() == "cpu"
+    if NAME == "tensorflow":
+        import tensorflow as tf
+
+        return not tf.config.list_logical_devices("GPU")
+    return keras.ops.zeros(()).device.type == "cpu"
+
+
+def thread_count() -> int:
+    """How many tiles are worth running at once."""
+    if not on_cpu():
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)
+
+
+@contextlib.contextmanager
+def one_thread_per_operation() -> Iterator[None]:
+    """Keep torch from splitting each small operation while tiles already fill the cores."""
+    if NAME != "torch":
+        yield
+        return
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def replica_count(model: keras.Model) -> int:
+    """The number of devices, in all processes, that share each training batch."""
+    if NAME == "tensorflow":
+        return model.distribute_strategy.num_replicas_in_sync
+    distribution = keras.distribution.distribution()
+    return distribution.num_model_replicas if distribution else 1
+
+
+def shard_count() -> int:
+    """The number of processes among which Keras deals out the items of a dataset."""
+    distribution = keras.distribution.distribution()
+    return distribution.num_data_shards if distribution and distribution.auto_shard_dataset else 1
+
+
+def device_scope(model: keras.Model) -> contextlib.AbstractContextManager:
+    """The scope in which the model's weights and optimizer have to be created."""
+    if NAME == "tensorflow" and replica_count(model) > 1:
+        return model.distribute_strategy.scope()
+    return contextlib.nullcontext()

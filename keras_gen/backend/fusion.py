@@ -1,0 +1,48 @@
+"""Run Keras' own training step many times per call, in each backend's fastest way."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from keras_gen.backend.compiling import layer_supports_xla
+from keras_gen.backend.devices import NAME, replica_count
+
+
+def default_jit(model: keras.Model) -> bool | str:
+    """XLA where it exists: "auto" would leave it off on TensorFlow's CPU."""
+    if NAME == "tensorflow":
+        return replica_count(model) == 1 and layer_supports_xla(model)
+    return "auto"
+
+
+def trains_on_stacks(model: keras.Model) -> bool:
+    """Whether each item fed to `fit` should be `steps_per_execution` stacked batches."""
+    return NAME == "tensorflow" and model.jit_compile and model.steps_per_execution > 1
+
+
+def fused_train_function(model: keras.Model) -> Callable[[Any], dict] | None:
+    """A faster `train_function` for our own datasets, or None where Keras' is the best."""
+    if trains_on_stacks(model):
+        return _xla_loop(model)
+    if NAME == "torch" and replica_count(model) == 1 and not model.run_eagerly:
+        from keras_gen.backend.torch_replay import replayed_train_function
+
+        return None if model.jit_compile else replayed_train_function(model)
+    return None
+
+
+def _xla_loop(model: keras.Model) -> Callable[[Any], dict]:
+    """Keras loops outside XLA on TensorFlow, which doubles the cost of a small step."""
+    import tensorflow as tf
+
+    @tf.function(jit_compile=True, autograph=False)
+    def train_on_stack(stack: Any) -> dict:
+        def step(index: Any) -> list:
+            model.train_step(keras.tree.map_structure(lambda leaf: leaf[index], stack))
+            return [index + 1]
+
+        tf.while_loop(lambda index: index < model.steps_per_execution, step, [0])
+        return model.get_metrics_result()
+
+    return lambda iterator: train_on_stack(next(iterator))

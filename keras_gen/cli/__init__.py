@@ -1,0 +1,1 @@
+"""The keras-gen command: arguments in, files out."""

@@ -1,0 +1,1 @@
+"""A flow over the mixed columns of a table."""

@@ -1,0 +1,100 @@
+"""Batches as pure functions of a seed and the number of the training step.
+
+Backends peek at a dataset a different number of times, so a batch must not depend on what was
+drawn before it. That also lets an interrupted fit go on with exactly the batches it missed.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gen import checks
+
+Batch = tuple[Any, ...]
+
+
+def resolve_seed(seed: int | None) -> int:
+    if seed is None:
+        return int(np.random.default_rng().integers(2**31))
+    return checks.count("seed", seed, least=0)
+
+
+class SeededDataset(keras.utils.PyDataset):
+    """A dataset whose batches go on for ever; `len` of them make an epoch."""
+
+    # Drawing many small batches in one go is several times faster than one by one.
+    batches_per_draw = 1
+
+    def __init__(self, batch_size: int, n_batches: int, seed: int | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.batch_size = checks.count("batch_size", batch_size)
+        self.n_batches = checks.count("n_batches", n_batches)
+        self.seed = resolve_seed(seed)
+        self.forget_drawn()
+
+    def forget_drawn(self) -> None:
+        self._drawn: tuple[int, list[Batch]] = (-1, [])
+
+    def draw(self, rng: np.random.Generator, step: int) -> Batch:
+        """`batches_per_draw` batches from `step` on, joined along the first axis."""
+        raise NotImplementedError
+
+    def batch(self, step: int) -> Batch:
+        block, place = divmod(step, self.batches_per_draw)
+        drawn = self._drawn
+        if drawn[0] != block:
+            joined = self.draw(np.random.default_rng([self.seed, block]), step - place)
+            drawn = self._drawn = (block, _split(joined, self.batches_per_draw))
+        return drawn[1][place]
+
+    def __len__(self) -> int:
+        return self.n_batches
+
+    def __getitem__(self, index: int) -> Batch:
+        if not 0 <= index < self.n_batches:
+            raise IndexError(f"Batch {index} is outside this dataset of {self.n_batches}.")
+        return self.batch(index)
+
+
+def _split(batch: Any, n: int) -> list[Any]:
+    """`n` equal parts of a nest of arrays, as float32."""
+    if isinstance(batch, dict):
+        return [dict(zip(batch, part)) for part in _split(tuple(batch.values()), n)]
+    if isinstance(batch, tuple):
+        return list(zip(*(_split(item, n) for item in batch)))
+    return list(np.asarray(batch, "float32").reshape(n, len(batch) // n, *batch.shape[1:]))
+
+
+class Feed(keras.utils.PyDataset):
+    """What `fit` really reads: the batches of `dataset` from step `start` on, in order.
+
+    Keras deals items out to `shards` processes in turn, so each gets its part of every batch.
+    With `stack`, an item is that many batches along a new first axis.
+    """
+
+    def __init__(self, dataset: SeededDataset, shards: int, stack: int | None) -> None:
+        super().__init__()
+        self.dataset = dataset
+        self.shards = shards
+        self.stack = stack
+        self.start = 0
+
+    @property
+    def num_batches(self) -> None:
+        return None
+
+    def __getitem__(self, index: int) -> Batch:
+        if self.stack:
+            first = self.start + index * self.stack
+            batches = map(self.dataset.batch, range(first, first + self.stack))
+            return keras.tree.map_structure(lambda *leaves: np.stack(leaves), *batches)
+        step, shard = divmod(index, self.shards)
+        batch = self.dataset.batch(self.start + step)
+        return batch if self.shards == 1 else _split(batch, self.shards)[shard]
+
+
+def split_rows(n_rows: int, n_held: int) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers to train on and to hold out: always the same, so that later fits agree."""
+    order = np.random.default_rng(0).permutation(n_rows)
+    return np.sort(order[n_held:]), np.sort(order[:n_held])
