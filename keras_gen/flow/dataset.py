@@ -8,12 +8,11 @@ from keras_gen import checks
 from keras_gen.flow.conditions import Conditions, condition_rows, label_rows
 from keras_gen.flow.couplings import Paired
 from keras_gen.flow.paths import combine
-from keras_gen.flow.recipe import Recipe, warp
+from keras_gen.flow.recipe import Recipe
 from keras_gen.flow.scaling import Scaler, flat
+from keras_gen.flow.targets import AVERAGED_ROWS, averaged_velocity, stratified_times
 from keras_gen.io.large import as_array
 from keras_gen.training.batches import Batch, SeededDataset
-
-_AVERAGED_ROWS = 256
 
 
 class CouplingDataset(SeededDataset):
@@ -65,13 +64,11 @@ class CouplingDataset(SeededDataset):
         x_1 = recipe.scaler.encode(self.x[rows]).astype("float32")
         condition = self._conditions(rng, rows)
         x_0 = recipe.coupling.pair(self._starts(rng, rows), x_1, rng, condition)
-        # One time from each of batch_size equal slices: still uniform, but a steadier gradient.
-        fractions = (np.arange(n) % self.batch_size + rng.random(n)) / self.batch_size
-        t = warp(fractions, recipe.late_times).astype("float32")[:, None]
+        t = stratified_times(rng, n, self.batch_size, recipe.late_times)
         noise = rng.standard_normal(x_1.shape, "float32") if recipe.path.noisy else None
         time = t.reshape(n, *[1] * (x_1.ndim - 1))
-        if recipe.average_targets and self.batch_size % _AVERAGED_ROWS == 0:
-            velocity = _averaged_velocity(recipe, flat(x_0), flat(x_1), t).reshape(x_1.shape)
+        if recipe.average_targets and self.batch_size % AVERAGED_ROWS == 0:
+            velocity = averaged_velocity(recipe.path, flat(x_0), flat(x_1), t).reshape(x_1.shape)
         else:
             velocity = combine(recipe.path.rates(time, np), x_1, x_0, noise)
         inputs = {"x_0": x_0, "x_1": x_1, "t": t, "noise": noise, "condition": condition}
@@ -109,27 +106,3 @@ def draw_base(recipe: Recipe, rng: np.random.Generator, shape: tuple[int, ...]) 
         return rng.standard_normal(shape, "float32")
     draws = examples("A draw of the base", recipe.base.sample(rng, shape), shape[1:])
     return recipe.scaler.encode(draws).astype("float32")
-
-
-def _averaged_velocity(
-    recipe: Recipe, x_0: np.ndarray, x_1: np.ndarray, t: np.ndarray
-) -> np.ndarray:
-    """The velocity averaged over all nearby rows of the batch that could have led to x_t.
-
-    The optimum is unchanged and the noise is far lower (Xu, Tong and Jaakkola 2023).
-    """
-    alpha, sigma, _ = recipe.path.coefficients(t, np)
-    x_t, usable = alpha * x_1 + sigma * x_0, sigma > 0.01  # below, float32 is too coarse
-    sigma = np.maximum(sigma, 0.01)
-    squares = [np.sum(x * x, axis=1, keepdims=True) for x in (x_t, x_1)]
-    # log N(x_t; α x_1, σ²) for every pair of rows is the product of these two.
-    left = np.hstack([alpha * x_t, -squares[0] / 2, -alpha * alpha / 2]) / (sigma * sigma)
-    right = np.hstack([x_1, np.ones_like(t), squares[1]])
-    sums = np.empty_like(right)
-    for start in range(0, len(t), _AVERAGED_ROWS):
-        group = slice(start, start + _AVERAGED_ROWS)
-        weights = left[group] @ right[group].T
-        np.matmul(np.exp(np.clip(weights, -60, 0, weights), weights), right[group], sums[group])
-    mean = sums[:, :-2] / sums[:, -2:-1]
-    ends = np.where(usable, mean, x_1), np.where(usable, (x_t - alpha * mean) / sigma, x_0)
-    return combine(recipe.path.rates(t, np), *ends, None)

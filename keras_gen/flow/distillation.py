@@ -14,7 +14,7 @@ from keras_gen.training.batches import Batch, SeededDataset
 from keras_gen.training.plan import Job, Plan, adam
 
 Flow = Any  # a FlowMatching, which imports this module
-_STEPS = 12_000
+_STEPS = 8_000
 _TEACHER_VALUES = 2**21
 _TEACHER_STEPS = 16
 
@@ -62,7 +62,7 @@ def distill(teacher: Flow, steps: int, seed: int | None, fit_arguments: dict[str
     else:
         z = layout.scaler.encode(rng.choice(examples("x_0", x_0, layout.shape), n))
 
-    jumps = 1 - np.linspace(1, 0, steps + 1) ** JP
+    jumps = 1 - np.linspace(1, 0, steps + 1) ** 2
     states = [flat(z).astype("float32")]
     for start, end in zip(jumps, jumps[1:]):
         times = np.linspace(start, end, max(_TEACHER_STEPS // steps, 2) + 1)
@@ -75,9 +75,6 @@ def distill(teacher: Flow, steps: int, seed: int | None, fit_arguments: dict[str
     batch_size = fit_arguments.pop("batch_size", 64 if teacher.network == "conv" else 512)
     student.fit(JumpDataset(stacked, jumps, conditions, batch_size, student.seed), **fit_arguments)
     return student
-
-
-JP = 2.0
 
 
 def plan_student(student: Flow, job: Job) -> Plan:

@@ -78,15 +78,15 @@ class FlowMatching(GenerativeModel):
         self.time_sampling = checks.option("time_sampling", time_sampling, ("auto", "uniform", "late"))
         self.condition_dropout = condition_dropout
 
-    def arguments(self) -> dict[str, Any]:
-        return {**super().arguments(), "path": self.probability_path}  # Keras owns `path`
+    def arguments(self, **renamed: Any) -> dict[str, Any]:
+        return super().arguments(path=self.probability_path)  # Keras owns `path`
 
     @property
     def pairs_at_random(self) -> bool:
         return type(self.coupling) is Coupling
 
     @property
-    def _from_gaussian(self) -> bool:
+    def starts_as_gaussian(self) -> bool:
         """Whether the default network can start from the exact flow between Gaussians."""
         plain = self.base is None and not self.learned.starts_from_data
         return plain and self.pairs_at_random and self.network in ("residual", "conv")
@@ -96,7 +96,7 @@ class FlowMatching(GenerativeModel):
         layout = self.learned
         low = self.network == "residual" and layout.size <= LOW_DIMENSION
         late = self.time_sampling == "late" or (self.time_sampling == "auto" and low)
-        average = low and self._from_gaussian and not (self.probability_path.noisy or layout.conditions.width)
+        average = low and self.starts_as_gaussian and not (self.probability_path.noisy or layout.conditions.width)
         return Recipe(
             layout.scaler, layout.conditions, self.probability_path, self.coupling, self.base, late, average
         )
@@ -157,7 +157,7 @@ class FlowMatching(GenerativeModel):
         seen_t = distillation.end_of_jump(t, jumps) if jumps else t
         output = self.field(_inputs(x, seen_t, condition), training=training)
         output = ops.reshape(ops.cast(output, "float32"), (-1, *self.learned.shape))
-        if self._from_gaussian and not jumps:
+        if self.starts_as_gaussian and not jumps:
             output = output + self.probability_path.gaussian_gain(self._like_x(t), ops) * x
         return output
 

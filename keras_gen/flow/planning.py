@@ -11,7 +11,7 @@ import numpy as np
 from keras_gen.flow.conditions import Conditions
 from keras_gen.flow.dataset import CouplingDataset
 from keras_gen.flow.networks import choose_frequencies, image_shape
-from keras_gen.flow.recipe import LOW_DIMENSION, Layout, default_steps, network_size
+from keras_gen.flow.recipe import LOW_DIMENSION, Layout, default_steps, likelihood_weights, network_size
 from keras_gen.flow.scaling import Scaler, representative_rows
 from keras_gen.training.batches import split_rows
 from keras_gen.training.losses import loss_on
@@ -46,7 +46,9 @@ def plan_flow(flow: Flow, job: Job) -> Plan:
         plan.validation = _hold_out(data, math.ceil(job.validation_split * len(data.x)))
     if job.may_hold_out and plain and _could_memorise(flow, data):
         watched = plan.validation or _hold_out(data, min(max(len(data.x) // 8, 10), 1000))
-        plan.score = None if is_foreign(watched) else loss_on(flow, watched)
+        if not is_foreign(watched):
+            plan.score = loss_on(flow, watched, likelihood_weights(data.recipe.late_times))
+            plan.starts_well = flow.starts_as_gaussian
     return plan
 
 
@@ -95,8 +97,6 @@ def _validation_job(job: Job) -> Job:
 
 
 def _hold_out(data: CouplingDataset, n_rows: int) -> CouplingDataset:
-    if n_rows >= len(data.x):
-        raise ValueError(f"validation_split leaves none of the {len(data.x)} rows to train on.")
     held = copy.copy(data)
     data.rows, held.rows = split_rows(len(data.x), n_rows)
     held.n_batches, held.seed = _VALIDATION_BATCHES, 0
@@ -106,7 +106,7 @@ def _hold_out(data: CouplingDataset, n_rows: int) -> CouplingDataset:
 
 
 def _could_memorise(flow: Flow, data: CouplingDataset) -> bool:
-    return len(data.x) >= 30 and len(data.x) < flow.count_params()
+    return 30 <= len(data.x) < flow.count_params() / 2
 
 
 def _layout(flow: Flow, data: CouplingDataset) -> Layout:
@@ -123,7 +123,8 @@ def _layout(flow: Flow, data: CouplingDataset) -> Layout:
     units, layers = network_size(flow.network, math.prod(shape), conditions.width, len(data.x))
     layout = Layout(shape, scaler, conditions, flow.n_units or units, flow.n_layers or layers)
     layout.starts_from_data = data.x_0 is not None
-    if flow.network == "residual" and layout.size <= LOW_DIMENSION:
+    # The waves come from the marginal, which says little about the shape given a vector.
+    if flow.network == "residual" and layout.size <= LOW_DIMENSION and data.condition is None:
         layout.frequencies = choose_frequencies(scaler.encode(representative_rows(data.x)))
     return layout
 

@@ -11,6 +11,7 @@ import pandas as pd
 from keras_gen import checks
 
 _PART_VALUES = 2**20
+_SAMPLE_VALUES = 2**21
 
 
 def parquet_parts(path: str | Path) -> Iterator[pd.DataFrame]:
@@ -20,6 +21,37 @@ def parquet_parts(path: str | Path) -> Iterator[pd.DataFrame]:
         rows = max(_PART_VALUES // len(file.schema_arrow), 1)
         for batch in file.iter_batches(rows, use_threads=False):
             yield batch.to_pandas()
+
+
+def parquet_sample(path: str | Path) -> pd.DataFrame:
+    """All rows of a small file; of a large one, enough to show what its columns hold.
+
+    That is a random sample, plus a row for each extreme, each gap and each category.
+    """
+    from pyarrow import parquet
+
+    shape = parquet.read_metadata(path)
+    share = _SAMPLE_VALUES / max(shape.num_rows * shape.num_columns, 1)
+    if share >= 1:
+        return pd.read_parquet(path).reset_index(drop=True)
+    rng, samples, telling = np.random.default_rng(0), [], None
+    for part in parquet_parts(path):
+        samples.append(part[rng.random(len(part)) < share])
+        telling = _telling_rows(pd.concat([telling, part], ignore_index=True))
+    sample = pd.concat([*samples, telling], ignore_index=True)
+    sampled = len(sample) - len(telling)  # type: ignore[arg-type]
+    return sample[~sample.duplicated() | (sample.index < sampled)]
+
+
+def _telling_rows(table: pd.DataFrame) -> pd.DataFrame:
+    rows = set()
+    for _, column in table.items():
+        rows.add(column.isna().idxmax())
+        if len(firsts := column.drop_duplicates().index) <= checks.MAX_CATEGORIES + 1:
+            rows.update(firsts)
+        elif column.dtype.kind in "fiuM":
+            rows.update([column.idxmin(), column.idxmax()])
+    return table.loc[sorted(rows)]
 
 
 def spill(parts: Iterable[np.ndarray]) -> np.ndarray:

@@ -96,5 +96,7 @@ class Feed(keras.utils.PyDataset):
 
 def split_rows(n_rows: int, n_held: int) -> tuple[np.ndarray, np.ndarray]:
     """Row numbers to train on and to hold out: always the same, so that later fits agree."""
+    if n_held >= n_rows:
+        raise ValueError(f"validation_split leaves none of the {n_rows} rows to train on.")
     order = np.random.default_rng(0).permutation(n_rows)
     return np.sort(order[n_held:]), np.sort(order[:n_held])

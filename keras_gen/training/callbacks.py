@@ -82,19 +82,21 @@ class KeepBest(keras.callbacks.Callback):
         self.tolerance = tolerance
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        model = self.model
-        progress, current = model.progress, model.get_weights()
+        model, current = self.model, self.model.get_weights()
         model.optimizer.finalize_variable_values(model.trainable_weights)
-        score = self.score()
+        self.consider(model)
+        model.set_weights(current)
+        if model.progress.epochs_since_best >= self.patience:
+            model.stop_training = True
+
+    def consider(self, model: Any) -> None:
+        progress, score = model.progress, self.score()
         best = math.inf if progress.best_score is None else progress.best_score
-        if score <= best + self.tolerance * abs(best):
+        if score <= best + self.tolerance:
             progress.best_score = min(score, best)
             progress.best_weights, progress.epochs_since_best = model.get_weights(), 0
         else:
             progress.epochs_since_best += 1
-        model.set_weights(current)
-        if progress.epochs_since_best >= self.patience:
-            model.stop_training = True
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.model.progress.best_weights:

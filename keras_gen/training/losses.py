@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_gen.backend.compiling import Tensor, compiled, to_numpy
+from keras_gen.backend.compiling import Function, Tensor, compiled, to_numpy
 from keras_gen.training.batches import SeededDataset
 
 
@@ -18,14 +18,16 @@ class WeightedLoss(keras.Loss):
         return ops.mean(y_true * y_pred, axis=-1)
 
 
-def loss_on(model: keras.Model, dataset: SeededDataset) -> Callable[[], float]:
+def loss_on(
+    model: keras.Model, dataset: SeededDataset, weigh: Function = lambda inputs: None
+) -> Callable[[], float]:
     """A function that gives the model's own loss on all of `dataset`, at its current weights."""
     batches = [keras.tree.flatten(dataset[index]) for index in range(len(dataset))]
     structure, loss = dataset[0], model.default_loss()
 
     def batch_loss(*leaves: Tensor) -> Tensor:
         inputs, target = keras.tree.pack_sequence_as(structure, leaves)
-        return loss(target, model(inputs))
+        return loss(target, model(inputs), weigh(inputs))
 
     function = compiled(batch_loss, model)
     return lambda: float(np.mean([to_numpy(function(*batch)) for batch in batches]))

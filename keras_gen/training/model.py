@@ -135,6 +135,7 @@ class GenerativeModel(keras.Model):
         checks.optional_count("steps_per_epoch", steps_per_epoch)
         job = self._job(x, y, batch_size, kwargs)
         job.validation_data, job.validation_split = validation_data, validation_split
+        job.verbose = bool(verbose)
         own_optimizer = job.may_hold_out = "optimizer" not in self._session.said
         with devices.device_scope(self):
             plan = self.plan(job)
@@ -154,6 +155,8 @@ class GenerativeModel(keras.Model):
         data = self._tune(plan.dataset, steps_per_epoch, callbacks)
         if plan.score:
             callbacks.insert(0, KeepBest(plan.score, patience, plan.tolerance))
+            if plan.starts_well and patience < math.inf and not self.progress.trained:
+                callbacks[0].consider(self)
         kwargs.update(epochs=epochs, verbose=verbose, steps_per_epoch=steps_per_epoch)
         if isinstance(data, Feed):
             kwargs["shuffle"] = False  # its batches are random already
@@ -277,10 +280,10 @@ class GenerativeModel(keras.Model):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
 
-    def arguments(self) -> dict[str, Any]:
-        """Every argument of the subclass's constructor, which keeps each under its own name."""
+    def arguments(self, **renamed: Any) -> dict[str, Any]:
+        """The constructor's arguments. All but the `renamed` are attributes of the same name."""
         names = inspect.signature(type(self).__init__).parameters.keys() - {"self", "kwargs"}
-        return {name: getattr(self, name) for name in sorted(names)}
+        return {name: getattr(self, name) for name in sorted(names - renamed.keys())} | renamed
 
     def get_config(self) -> dict[str, Any]:
         config = {**self.arguments(), "name": self.name, "dtype": self.dtype_policy.name}

@@ -23,6 +23,7 @@ class Job:
     batch_size: int | None = None
     validation_data: Any = None
     validation_split: float = 0.0
+    verbose: bool = False
     may_hold_out: bool = False  # whether stopping is ours to decide
 
 
@@ -35,7 +36,8 @@ class Plan:
     optimizer: Callable[[int], keras.Optimizer]  # from the number of steps that will be run
     validation: Any = None
     score: Callable[[], float] | None = None  # of the current weights on held-out data
-    tolerance: float = 0.0  # a relative change of that score that may be noise
+    tolerance: float = 0.0  # a change of that score that may be noise
+    starts_well: bool = False  # whether the untrained weights are a sound answer too
     patience: int = 5
     finish: Callable[[], None] | None = None
 
@@ -68,11 +70,12 @@ class WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):
         return {"peak": self.peak, "steps": self.steps}
 
 
-def adam(peak: float) -> Callable[[int], keras.Optimizer]:
+def adam(peak: float, weight_decay: float | None = None) -> Callable[[int], keras.Optimizer]:
     """Adam with weights averaged over about the last 2% of the steps."""
     return lambda steps: keras.optimizers.Adam(
         WarmupDecay(peak, steps),
         beta_2=0.99,
+        weight_decay=weight_decay,
         global_clipnorm=1.0,
         use_ema=True,
         ema_momentum=1 - 1 / (1 + 0.02 * steps),

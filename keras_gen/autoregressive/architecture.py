@@ -1,0 +1,124 @@
+"""What WaveNet learns from its data before training, and how windows become its inputs."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from keras_gen.autoregressive.features import Lags, forward_filled, local_units
+from keras_gen.autoregressive.least_squares import centre_and_scale
+from keras_gen.autoregressive.panel import Packed, Panel, Schema
+
+NS = 7
+_COUNT_UNIT = 0.1  # the least noise of counts, so that a run of zeros can end
+
+
+@dataclass
+class Architecture:
+    """Saved with the weights."""
+
+    schema: Schema
+    head: str
+    lags: Lags
+    dilations: list[int]
+    n_units: int
+    cycles: list[str]  # of the calendar
+    centre: np.ndarray  # of the covariates, then the static ones
+    scale: np.ndarray
+    widening: list[float] = field(default_factory=list)  # of the paths, by step of the horizon
+
+    @property
+    def reach(self) -> int:
+        """How many positions before the latest one the convolutions read."""
+        return sum(self.dilations)
+
+    @property
+    def receptive_field(self) -> int:
+        return self.reach + self.lags.reach + 1
+
+    @property
+    def n_guesses(self) -> int:
+        return self.lags.n_guesses + 2 * self.schema.n_covariates
+
+    @property
+    def n_known(self) -> int:
+        return 3 * self.schema.n_covariates + self.schema.n_static + 4 * len(self.cycles)
+
+    def units(self, context: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        centre, unit = local_units(context, self.lags.season)
+        return centre, np.maximum(unit, _COUNT_UNIT) if self.head == "negative_binomial" else unit
+
+    def inputs(self, guesses: np.ndarray, observed: np.ndarray, known: np.ndarray) -> dict:
+        """Each covariate and its change is a guess too, for every channel."""
+        n = 2 * self.schema.n_covariates
+        if n:
+            effects = np.broadcast_to(known[..., None, :n], (*guesses.shape[:-1], n))
+            guesses = np.concatenate([guesses, effects], axis=-1)
+        side = np.concatenate([observed, known], axis=-1, dtype="float32")
+        return {"guesses": np.ascontiguousarray(guesses, "float32"), "side": side}
+
+    def window_inputs(self, z: np.ndarray, known: np.ndarray) -> tuple[dict, np.ndarray]:
+        """The inputs at each position of `z` that has all its lags, and the latest value there."""
+        first, end = self.lags.reach, z.shape[1]
+        latest = forward_filled(z)[:, first:]
+        guesses = self.lags.guesses(lambda k: z[:, first - k : end - k], latest)
+        return self.inputs(guesses, np.isfinite(z[:, first:]), known), latest
+
+
+class Known:
+    """What is known of each time in advance: covariates, static covariates and the calendar."""
+
+    def __init__(self, architecture: Architecture, panel: Panel, covariates: list[np.ndarray]) -> None:
+        if architecture.cycles and panel.spacing is None:
+            raise ValueError("This model uses the calendar, so it needs series with dates.")
+        self._n = n = architecture.schema.n_covariates
+        centre, scale = architecture.centre, architecture.scale
+        self._static = (panel.static - centre[n:]) / scale[n:]
+        timed = [(part - centre[:n]) / scale[:n] for part in covariates]
+        for index, series in enumerate(panel.series if architecture.cycles else []):
+            dates = panel.dates(series, 0, len(timed[index]))
+            calendar = panel.spacing.calendar(dates, architecture.cycles)  # type: ignore[union-attr]
+            timed[index] = np.hstack([timed[index], calendar])
+        self._timed = Packed([part.astype("float32") for part in timed])
+
+    def windows(
+        self, which: np.ndarray, starts: np.ndarray, length: int, hidden: np.ndarray | None = None
+    ) -> np.ndarray:
+        """For each position, what is known of the next. Covariates before `hidden` are not."""
+        n, timed = self._n, self._timed.windows(which, starts, length + 1)
+        if hidden is not None:
+            timed[np.arange(length + 1) < hidden[:, None], :n] = np.nan
+        now, change = timed[:, 1:, :n], np.diff(timed[..., :n], axis=1)
+        static = np.repeat(self._static[which, None], length, axis=1)
+        parts = [now, change, np.isnan(change), timed[:, 1:, n:], static]
+        return np.nan_to_num(np.concatenate(parts, axis=-1, dtype="float32"), copy=False)
+
+
+def choose_architecture(
+    panel: Panel, head: str, season: int | None, n_units: int | None, n_layers: int | None
+) -> Architecture:
+    longest = int(panel.lengths.max())
+    season = season or (panel.spacing.season if panel.spacing else 1)
+    season = season if longest >= season + 4 else 1
+    lags = Lags(season, int(np.clip(longest // season - 1, 1, NS)))
+    n_layers = n_layers or int(np.clip(np.log2(min(max(3 * season, 16), longest)), 2, 6))
+    stride = int(panel.lengths.sum()) // 100_003 + 1
+    covariates = np.vstack([series.covariates[::stride] for series in panel.series])
+    units = zip(centre_and_scale(covariates), centre_and_scale(panel.static))
+    centre, scale = (np.concatenate(pair) for pair in units)
+    cycles = panel.spacing.cycles(longest) if panel.spacing else []
+    if head == "auto":
+        head = "negative_binomial" if _small_counts(panel) else "student_t"
+    n_units = n_units or max(32, min(4 * panel.schema.n_channels, 256))
+    dilations = [2 ** (layer % 10) for layer in range(n_layers)]
+    return Architecture(panel.schema, head, lags, dilations, n_units, cycles, centre, scale)
+
+
+def not_counts(values: np.ndarray) -> np.ndarray:
+    return (values < 0) | (values % 1 > 0)
+
+
+def _small_counts(panel: Panel) -> bool:
+    """Many exact zeros would collapse a continuous head onto them."""
+    zeros = sum(int((series.values == 0).sum()) for series in panel.series)
+    many = zeros > 0.1 * panel.lengths.sum() * panel.schema.n_channels
+    return many and not any(not_counts(series.values).any() for series in panel.series)

@@ -1,0 +1,117 @@
+"""One form for every way of passing time series."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_gen.autoregressive.spacing import Spacing
+
+
+@dataclass
+class Series:
+    name: Any
+    values: np.ndarray  # time × channels, NaN in gaps
+    covariates: np.ndarray  # time × covariates, NaN where unknown
+    first_date: Any = None
+    static: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def until(self, stop: int) -> "Series":
+        return dataclasses.replace(
+            self, values=self.values[:stop], covariates=self.covariates[:stop]
+        )
+
+    def tail(self, length: int, spacing: Spacing | None) -> "Series":
+        start = max(len(self.values) - length, 0)
+        first = spacing and spacing.dates(self.first_date, np.array([start]))[0]
+        return Series(self.name, self.values[start:], self.covariates[start:], first, self.static)
+
+
+@dataclass
+class Schema:
+    """What a model remembers of the form of its training data."""
+
+    n_channels: int = 1
+    n_covariates: int = 0
+    n_static: int = 0
+    spacing: Spacing | None = None
+    columns: dict[str, Any] = field(default_factory=dict)  # time=, value=, ... as they were given
+    static_by_name: dict[str, list[float]] = field(default_factory=dict)
+
+
+@dataclass
+class Panel:
+    series: list[Series]
+    many: bool = False  # results get an axis of series
+    channels: list[Any] | None = None  # results get an axis of channels
+    spacing: Spacing | None = None
+    columns: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def schema(self) -> Schema:
+        first = self.series[0]
+        static = {str(s.name): s.static.tolist() for s in self.series if len(s.static)}
+        sizes = first.values.shape[1], first.covariates.shape[1], len(first.static)
+        return Schema(*sizes, self.spacing, self.columns, static)
+
+    @functools.cached_property
+    def lengths(self) -> np.ndarray:
+        return np.array([len(series.values) for series in self.series])
+
+    @functools.cached_property
+    def static(self) -> np.ndarray:
+        return np.stack([series.static for series in self.series])
+
+    def with_series(self, series: list[Series]) -> "Panel":
+        return dataclasses.replace(self, series=series)
+
+    def until(self, stops: Any) -> "Panel":
+        return self.with_series([s.until(stop) for s, stop in zip(self.series, stops)])
+
+    def label(self, series: Series) -> str:
+        return series_label(series.name, self.many)
+
+    def dates(self, series: Series, start: int, stop: int) -> pd.Index:
+        """Without dates, the positions themselves."""
+        if self.spacing is None:
+            return pd.RangeIndex(start, stop)
+        return self.spacing.dates(series.first_date, np.arange(start, stop))
+
+    def require_length(self, least: int, reason: str) -> None:
+        for series in self.series:
+            known = int(np.isfinite(series.values).sum(axis=0).min())
+            if known < least:
+                raise ValueError(
+                    f"{self.label(series)} is too short: it has {known} values, and {reason} "
+                    f"needs at least {least}."
+                )
+
+    def shaped(self, array: np.ndarray) -> np.ndarray:
+        """`(series, ..., channels)` without the axes that the user's input did not have."""
+        array = array if self.channels else array[..., 0]
+        return array if self.many else array[0]
+
+
+def series_label(name: Any, many: bool) -> str:
+    return f"Series {name!r}" if many else "The series"
+
+
+class Packed:
+    """Arrays of different lengths end to end, for cutting many windows at once."""
+
+    def __init__(self, arrays: list[np.ndarray]) -> None:
+        self.lengths = np.array([len(array) for array in arrays])
+        self.offsets = np.cumsum(self.lengths) - self.lengths
+        self.rows = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+    def windows(self, which: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+        """`(len(which), length, columns)`, with NaN before and after each array."""
+        places = starts[:, None] + np.arange(length)
+        outside = (places < 0) | (places >= self.lengths[which, None])
+        windows = self.rows.take(places + self.offsets[which, None], axis=0, mode="clip")
+        windows = windows.astype("float64", copy=False)
+        windows[outside] = np.nan
+        return windows

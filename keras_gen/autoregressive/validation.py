@@ -1,0 +1,79 @@
+"""Judge and calibrate a model by whole forecasts of held-out values, not by one-step loss."""
+
+import numpy as np
+
+from keras_gen.autoregressive.panel import Panel
+from keras_gen.autoregressive.wavenet_training import K
+
+_MOST_ORIGINS = 256
+_MOST_HELD_SERIES = 256
+
+
+def default_horizon(season: int) -> int:
+    return int(np.clip(2 * season, 8, 48))
+
+
+def held_out_cuts(panel: Panel, season: int) -> np.ndarray:
+    """Where training stops in each series. Most series of a large panel keep their ends."""
+    lengths, horizon = panel.lengths, default_horizon(season)
+    chosen = np.random.default_rng(0).permutation(len(lengths)) < K.get('held',256)
+    wanted = horizon * max(_MOST_ORIGINS // len(lengths), 1)
+    tails = np.minimum(wanted, lengths // 6)
+    return lengths - np.where(chosen & (lengths - tails >= season + 8), tails, 0)
+
+
+class Rehearsal:
+    """Forecast origins within the held-out part of each series, and what followed them."""
+
+    def __init__(self, panel: Panel, cuts: np.ndarray, season: int) -> None:
+        cuts = np.maximum(cuts, np.minimum(season + 4, panel.lengths // 2))
+        tails = panel.lengths - cuts
+        horizon = self.horizon = int(min(default_horizon(season), max(tails.max(), 1)))
+        stride = max(int(tails.sum()) // _MOST_ORIGINS, 1)
+        origins = [
+            (series, origin)
+            for series, cut, end in zip(panel.series, cuts, panel.lengths)
+            for origin in range(cut, end - min(horizon, end - cut) // 2, stride)
+            if np.isfinite(series.values[origin - 1]).all()
+        ]
+        origins = origins[:: len(origins) // (2 * _MOST_ORIGINS) + 1]
+        self.n_values = int(tails.sum())
+        self.history = panel.with_series([series.until(origin) for series, origin in origins])
+
+        def following(part: np.ndarray, origin: int) -> np.ndarray:
+            ahead = part[origin : origin + horizon].astype("float64")
+            return np.pad(ahead, [(0, horizon - len(ahead)), (0, 0)], constant_values=np.nan)
+
+        self.truth = np.array([following(s.values, origin) for s, origin in origins])
+        self.future = np.array([following(s.covariates, origin) for s, origin in origins])
+
+    def score(self, paths: np.ndarray, units: np.ndarray) -> float:
+        """The log of the mean CRPS, in each series' `units`."""
+        n, ordered = paths.shape[1], np.sort(paths, axis=1)
+        spread = np.tensordot(ordered, 2 * np.arange(n) - n + 1, (1, 0)) / (n * (n - 1))
+        crps = np.abs(paths - self.truth[:, None]).mean(axis=1) - spread
+        scaled = np.log1p(crps / np.where(units > 0, units, np.inf))
+        return float(np.log(np.nanmean(scaled) + 1e-9))
+
+    def widening(self, paths: np.ndarray) -> list[float]:
+        """How much wider, at each step, 80% intervals had to be; near 1 on little evidence."""
+        low, median, high = np.quantile(paths, [0.1, 0.5, 0.9], axis=1, method="weibull")
+        half = np.where(self.truth > median, high - median, median - low)
+        needed = np.abs(self.truth - median) / np.where(half > 0, half, np.nan)
+        steps = np.arange(self.horizon)
+        thirds = [part for part in np.array_split(steps, 3) if np.isfinite(needed[:, part]).any()]
+        if not thirds:
+            return []
+        factors = np.clip([np.nanquantile(needed[:, part], 0.8) for part in thirds], 0.5, 3)
+        independent = self.n_values / self.horizon
+        trust = independent / (independent + np.where(factors > 1, 5, 40))
+        return np.interp(steps, [part.mean() for part in thirds], factors**trust).tolist()
+
+
+def widen(paths: np.ndarray, widening: list[float]) -> np.ndarray:
+    """Stretch `(series, paths, horizon, channels)` about the median, in place."""
+    if widening:
+        factors = np.array(widening)[np.minimum(np.arange(paths.shape[2]), len(widening) - 1)]
+        for part in paths:
+            part += (factors[:, None] - 1) * (part - np.median(part, axis=0))
+    return paths

@@ -1,0 +1,162 @@
+"""A generative model of time series, from dilated causal convolutions."""
+
+import dataclasses
+import math
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_gen import checks
+from keras_gen.autoregressive import validation, wavenet_training
+from keras_gen.autoregressive.alignment import aligned
+from keras_gen.autoregressive.architecture import Architecture, choose_architecture, not_counts
+from keras_gen.autoregressive.blocks import Blocks
+from keras_gen.autoregressive.features import local_units
+from keras_gen.autoregressive.forecaster import Forecaster
+from keras_gen.autoregressive.generation import Generator
+from keras_gen.autoregressive.heads import HEADS
+from keras_gen.autoregressive.panel import Panel
+from keras_gen.autoregressive.wavenet_training import K
+from keras_gen.autoregressive.windows import WindowDataset
+from keras_gen.backend.compiling import Tensor
+from keras_gen.training.losses import WeightedLoss
+from keras_gen.training.plan import Job, Plan, adam
+
+_LEAST_VALUES = 12
+
+
+@keras.saving.register_keras_serializable("keras_gen")
+class WaveNet(Forecaster):
+    """One model for many series, trained by likelihood (van den Oord et al. 2016).
+
+    Args:
+        season: The number of steps in a cycle. If None it comes from the dates, or is 1.
+        head: "gaussian", "student_t", "mixture", "negative_binomial", "quantized" or "flow".
+            "auto" is "negative_binomial" for counts with many zeros, else "student_t".
+        n_units, n_layers: The size of the network; chosen from the data if None.
+        seed: Fixes the first weights and the batches.
+    """
+
+    Learned = Architecture
+
+    def __init__(
+        self,
+        season: int | None = None,
+        head: str = "auto",
+        n_units: int | None = None,
+        n_layers: int | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(seed, **kwargs)
+        self.season = checks.optional_count("season", season, checks.MAX_ORDER)
+        self.head = checks.option("head", head, ["auto", *HEADS])
+        self.n_units = checks.optional_count("n_units", n_units)
+        self.n_layers = checks.optional_count("n_layers", n_layers)
+
+    @property
+    def receptive_field(self) -> int:
+        """How many of the latest values a forecast depends on."""
+        self.require_trained()
+        return self.learned.receptive_field
+
+    def make_layers(self) -> None:
+        self.blocks = Blocks(self.learned, np.random.default_rng(self.seed))
+
+    def call(self, inputs: dict[str, Tensor]) -> Tensor:
+        """The loss of each value of each window after its first, `(batch, time, channels)`."""
+        return self.blocks.head.loss(self.predictions(inputs), inputs["change"])
+
+    def predictions(self, inputs: dict[str, Tensor]) -> Any:
+        guesses, order = inputs["guesses"], self.learned.reach + 1
+        state = self.blocks.state(guesses, inputs["side"], self.blocks.window_taps)
+        (_, state), (_, guesses) = aligned(guesses, state, order), aligned(guesses, guesses, order)
+        return self.blocks.predict(state, guesses, inputs["level"], inputs["unit"], inputs.get("noise"))
+
+    def default_loss(self) -> keras.Loss:
+        return WeightedLoss()
+
+    def plan(self, job: Job) -> Plan:
+        panel, held, cuts = self.training_and_validation(job)
+        self.check_history(panel)
+        longest = max(panel.series, key=lambda series: np.isfinite(series.values).sum())
+        least = max(_LEAST_VALUES, 2 * (self.season or 0))
+        panel.with_series([longest]).require_length(least, f"WaveNet with season {self.season or 1}")
+        is_new = not self.progress.trained
+        if is_new:
+            self.adopt(choose_architecture(panel, self.head, self.season, self.n_units, self.n_layers))
+        self.learned = dataclasses.replace(self.learned, widening=[])
+        season, plain = self.learned.lags.season, not isinstance(job.data, WindowDataset)
+        keras_validation = held and self._windows(job.validation_data, held, None, cuts)
+        if held is None and plain and job.may_hold_out:
+            held, cuts = panel, validation.held_out_cuts(panel, season)
+            panel = panel.until(cuts)
+
+        dataset = self._windows(job.data, panel, job.batch_size)
+        n_targets = int(panel.lengths.sum())
+        if is_new:
+            self.blocks.start_from(*wavenet_training.linear_start(dataset, self.learned, n_targets))
+        steps = int(np.clip(K["steps"] * math.sqrt(n_targets), 100, K["cap"]))
+        if not self.blocks.head.symmetric:
+            steps *= 3
+        if plain:
+            dataset.n_batches = 10 * math.ceil(steps / 80)
+        plan = Plan(dataset, steps, adam(K["lr"], K["wd"]), keras_validation, tolerance=K["tol"], patience=4)
+        if held is not None and cuts is not None and job.may_hold_out:
+            self._watch(plan, validation.Rehearsal(held, cuts, season))
+        return plan
+
+    def _watch(self, plan: Plan, rehearsal: validation.Rehearsal) -> None:
+        if not np.isfinite(rehearsal.truth).any():
+            return
+        field, season = self.learned.receptive_field, self.learned.lags.season
+        units = [local_units(s.values[None, -field:].astype("float64"), season)[1][0] for s in rehearsal.history.series]
+
+        def paths(n_paths: int) -> np.ndarray:
+            rng = np.random.default_rng(0)
+            return self.simulate(rehearsal.history, rehearsal.future, n_paths, rng)
+
+        def score() -> float:
+            s = rehearsal.score(paths(16), np.array(units))
+            if K.get("v"):
+                print(round(s, 3), end=" ")
+            return s
+
+        def calibrate() -> None:
+            self.learned = dataclasses.replace(self.learned, widening=rehearsal.widening(paths(48)))
+
+        plan.score = score
+        if self.blocks.head.symmetric:
+            plan.starts_well, plan.finish = True, calibrate
+
+    def held_out_batches(self, job: Job) -> WindowDataset:
+        self.require_trained()
+        return self._windows(job.data, self.panel(job.data, **job.extras), job.batch_size, 0)
+
+    def _windows(self, data: Any, panel: Panel, batch_size: Any, first_targets: Any = None) -> WindowDataset:
+        """With `first_targets` the windows are for validation, and a few of them will do."""
+        if not isinstance(data, WindowDataset):
+            first = 0 if first_targets is None else first_targets
+            seed = self.seed if first_targets is None else 0
+            data = wavenet_training.covering_windows(panel, self.learned, batch_size, seed, first)
+            data.n_batches = min(data.n_batches, 10)
+        return wavenet_training.bind(data, panel, self.learned)
+
+    def check_history(self, panel: Panel) -> None:
+        panel.require_length(1, "WaveNet")
+        head = self.learned.head if self.built else self.head
+        for series in panel.series if head == "negative_binomial" else []:
+            if (wrong := not_counts(series.values)).any():
+                raise ValueError(
+                    f"The negative binomial head takes counts, but {panel.label(series).lower()} "
+                    f"holds {series.values[wrong][0]} at position {np.argwhere(wrong)[0, 0]}."
+                )
+
+    def simulate(
+        self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        paths = self.cached("generate", lambda: Generator(self))(history, future, n_paths, rng)
+        if self.learned.head == "negative_binomial":
+            return np.abs(np.round(paths, out=paths), out=paths)
+        return validation.widen(paths, self.learned.widening)

@@ -1,0 +1,101 @@
+"""WaveNet's batches, its starting point, and its validation on whole forecasts."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_gen.autoregressive.architecture import Architecture, Known
+from keras_gen.autoregressive.heads import HEADS, draw_noise
+from keras_gen.autoregressive.panel import Packed, Panel
+from keras_gen.autoregressive.windows import WindowDataset
+from keras_gen.training.batches import Batch
+
+K = dict(span=4, targets=2048, steps=5.0, lr=0.004, wd=0.1, ridge=30.0, tol=0.01, cap=2500, wpow=0.0)
+_LEAST_PAST = 3
+
+
+def covering_windows(
+    panel: Panel, architecture: Architecture, batch_size: int | None, seed: int, first_targets: Any = 0
+) -> WindowDataset:
+    """A window is the last value of a past, and then the values to predict from it."""
+    longest = int((panel.lengths - first_targets).max())
+    span = int(np.clip(min(K["span"] * architecture.lags.season, longest // 8), 8, 96))
+    n_targets = int((panel.lengths - first_targets).sum())
+    batch_size = batch_size or max(min(K["targets"], n_targets) // span, 8)
+    dataset = WindowDataset(panel, span + 1, max(n_targets // 2**21, 1), batch_size, seed)
+    least_past = np.minimum(architecture.lags.season + _LEAST_PAST, panel.lengths // 2)
+    first_starts = np.maximum(first_targets, np.maximum(least_past, 2)) - 1
+    dataset.cut(first_starts, panel.lengths - 1 - span // 2)
+    return dataset
+
+
+def bind(dataset: WindowDataset, panel: Panel, architecture: Architecture) -> WindowDataset:
+    """Make `dataset` add each window's past, and scale by that past alone, as a forecast does."""
+    if dataset.length < 2:
+        raise ValueError("Windows of length 1 are too short: they hold nothing to predict.")
+    field, reach, span = architecture.receptive_field, architecture.reach, dataset.length - 1
+    values = Packed([series.values for series in panel.series])
+    known = Known(architecture, panel, [series.covariates for series in panel.series])
+
+    def encode(which: np.ndarray, starts: np.ndarray, rng: np.random.Generator) -> Batch:
+        raw = values.windows(which, starts + 1 - field, field + span)
+        if K.get('flip'):
+            raw *= rng.choice([-1, 1], (len(raw), 1, 1))
+        centre, unit = architecture.units(raw[:, :field])
+        usable, unit = unit > 0, np.where(unit > 0, unit, 1)
+        z = np.clip((raw - centre) / unit, -1e6, 1e6).astype("float32")
+        # Past covariates are optional in a forecast, so some windows go without.
+        hidden = (reach + 1) * (rng.random(len(which)) < 0.25)
+        side = known.windows(which, starts - reach, reach + span + 1, hidden)
+        inputs, latest = architecture.window_inputs(z, side)
+        target = z[:, field:]
+        weights = np.isfinite(target) & usable
+        inputs["change"] = np.where(weights, target - latest[:, reach:-1], 0)
+        inputs["level"], inputs["unit"] = latest[:, reach:-1] + centre / unit, unit
+        if HEADS[architecture.head].takes_noise:
+            inputs["noise"] = draw_noise(rng, target.shape)
+        if K.get('spow'):
+            weights = weights * np.minimum(unit / np.maximum(np.abs(z[:, :field]*unit).mean(axis=1,keepdims=True),1e-9),2)**K['spow']
+            weights = np.nan_to_num(weights,nan=.5); weights/=weights.mean()
+        return inputs, weights / max(weights.mean(), 0.1)
+
+    dataset.encode_with(encode)
+    return dataset
+
+
+def linear_start(dataset: WindowDataset, architecture: Architecture, n_targets: int) -> tuple:
+    """A robust ridge regression of the change on the guesses, and its log spread, by channel."""
+    batches = [dataset.batch(step) for step in range(8)]
+    guesses = np.concatenate([x["guesses"][:, architecture.reach : -1] for x, _ in batches])
+    changes = np.concatenate([x["change"] for x, _ in batches])
+    usable = np.concatenate([weights > 0 for _, weights in batches])
+    results = []
+    for channel in range(changes.shape[-1]):
+        x, y = (a[:, :, channel][usable[..., channel]].astype("float64") for a in (guesses, changes))
+        results.append(_robust_ridge(x, y, min(n_targets, len(y))))
+    return tuple(map(np.array, zip(*results)))
+
+
+def _robust_ridge(x: np.ndarray, y: np.ndarray, n_distinct: int) -> tuple[np.ndarray, float]:
+    """Adds guesses one by one while they pay for themselves, so a random walk gets none."""
+    weights, spread = np.zeros(x.shape[1]), 1.0
+    if not len(y):
+        return weights, 0.0
+    for _ in range(3):
+        residuals = y - x @ weights
+        spread = max(1.25 * float(np.abs(residuals).mean()), 1e-3)
+        trust = 1 / (1 + (residuals / spread) ** 2 / 8) / (1 + np.mean(x * x, axis=1) / 100 / max(np.median(np.mean(x*x,axis=1)),1))
+        gram, moments, total = (x.T * trust) @ x, (x.T * trust) @ y, trust @ (y * y)
+        gram += 1e-6 * np.diag(np.diag(gram)) + 1e-9 * np.eye(len(gram))
+        chosen: list[int] = []
+        error, weights = total, np.zeros(len(gram))
+        while len(chosen) < len(gram):
+            trials = [[*chosen, j] for j in range(len(gram)) if j not in chosen]
+            fits = [np.linalg.solve(gram[np.ix_(t, t)], moments[t]) for t in trials]
+            errors = [total - fit @ moments[t] for t, fit in zip(trials, fits)]
+            best = int(np.argmin(errors))
+            if errors[best] >= error * np.exp(-2 * np.log(n_distinct + 1) / n_distinct):
+                break
+            chosen, error = trials[best], errors[best]
+            weights[chosen] = fits[best]
+    return weights, float(np.log(max(1.1 * np.abs(y - x @ weights).mean(), 1e-3)))

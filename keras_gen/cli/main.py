@@ -1,0 +1,41 @@
+"""The entry point: set up the process, run one command, and turn mistakes into one message."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from keras_gen.backend import selection
+from keras_gen.cli.arguments import make_parser
+
+_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0", "MPLBACKEND": "agg"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
+    try:
+        _choose_backend(args.backend)
+        for name, value in _QUIET.items():
+            os.environ.setdefault(name, value)
+        with warnings.catch_warnings(action=None if sys.warnoptions else "ignore"):
+            getattr(import_module(f"keras_gen.cli.{args.module}"), args.command)(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+    except KeyboardInterrupt as interrupt:
+        print(f"\nInterrupted. {interrupt}".rstrip(), file=sys.stderr)
+        return 130
+    except (ValueError, OSError, MemoryError) as error:
+        print(f"keras-gen: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _choose_backend(asked: str | None) -> None:
+    """`--backend`, then KERAS_BACKEND, then JAX."""
+    installed = selection.installed_backends()
+    name = asked or selection.REQUESTED or next(iter(installed), "jax")
+    if name not in installed:
+        raise ValueError(f"The backend {name!r} is not installed. Installed: {', '.join(installed)}.")
+    os.environ["KERAS_BACKEND"] = name

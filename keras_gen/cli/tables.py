@@ -1,0 +1,99 @@
+"""The commands on tables."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import keras_gen as kg
+from keras_gen import checks
+from keras_gen.cli.files import check_outputs, given_types, read, say
+from keras_gen.io.writing import write_table
+
+_PART_ROWS = 2**17
+
+
+def fit(args: Namespace) -> None:
+    check_outputs(args, model=args.out)
+    checks.optional_count("--epochs", args.epochs)
+    types, source = given_types(args), Path(args.table)
+    if source.suffix.lower() == ".parquet" and source.is_file():  # read in parts
+        data, fingerprint = source, f"{source.stat().st_size} {source.stat().st_mtime}".encode()
+    else:
+        data = read(args, args.table)
+        fingerprint = pd.util.hash_pandas_object(data).to_numpy().tobytes() + str(list(data)).encode()
+
+    from keras_gen.cli.resuming import fit_resumably
+
+    model = kg.TabularFlow(types, seed=args.seed)
+    fit_resumably(model, data, args, fingerprint, args.out, epochs=args.epochs)
+    say("Columns: " + ", ".join(f"{name} ({kind})" for name, kind in model.column_types.items()))
+    say(f"Saved {args.out}")
+
+
+def _load(args: Namespace, points_too: bool = False) -> Any:
+    model = kg.load(args.model)
+    if not isinstance(model, (kg.TabularFlow, kg.FlowMatching) if points_too else kg.TabularFlow):
+        raise ValueError(
+            f"{args.command} needs a model of a table, as `keras-gen fit` makes; {args.model} holds "
+            f"a {type(model).__name__}."
+        )
+    return model
+
+
+def _read_for(model: Any, args: Namespace, source: str) -> pd.DataFrame:
+    types = getattr(model, "column_types", {})
+    return read(args, source, names=list(types), types=types)
+
+
+def sample(args: Namespace) -> None:
+    check_outputs(args, table=args.out)
+    checks.count("-n", args.n, checks.MAX_SAMPLES)
+    model, given = _load(args, points_too=not args.given), {k: v or None for k, v in args.given}
+    if isinstance(model, kg.TabularFlow):
+        write_table(model.sample_parts(args.n, given, args.seed), args.out)
+    else:
+        write_table(_point_parts(model, args.n, args.seed), args.out)
+
+
+def _point_parts(flow: Any, n: int, seed: int | None) -> Iterator[pd.DataFrame]:
+    import numpy as np
+
+    rng = np.random.default_rng(seed)
+    for start in range(0, n, _PART_ROWS):
+        points = flow.sample(min(_PART_ROWS, n - start), seed=rng)
+        yield pd.DataFrame(points.reshape(len(points), -1)).rename(columns=lambda i: f"column_{i + 1}")
+
+
+def impute(args: Namespace) -> None:
+    check_outputs(args, table=args.out)
+    model = _load(args)
+    filled = model.impute(_read_for(model, args, args.table), args.draws, args.seed)
+    if args.draws is None:
+        filled = [filled]
+    else:
+        filled = [_with_column(copy, "draw", draw) for draw, copy in enumerate(filled, start=1)]
+    write_table(filled, args.out)
+
+
+def score(args: Namespace) -> None:
+    check_outputs(args, table=args.out)
+    model = _load(args, points_too=True)
+    table = _read_for(model, args, args.table)
+    write_table([_with_column(table, "log_density", model.log_prob(table, seed=args.seed or 0))], args.out)
+
+
+def _with_column(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
+    while name in table:  # never in place of the user's own column
+        name += "_"
+    return table.assign(**{name: values})
+
+
+def evaluate(args: Namespace) -> None:
+    check_outputs(args, report=args.report)
+    model = _load(args)
+    held_out, train = (path and _read_for(model, args, path) for path in (args.table, args.train))
+    kg.evaluate(model, held_out, train, args.target, args.report, args.seed or 0)
+    say(f"Wrote {args.report}")

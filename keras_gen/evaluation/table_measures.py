@@ -1,0 +1,136 @@
+"""Measures of a synthetic table, on a plain numeric form that owes nothing to the model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_gen.evaluation.distances import classifier_accuracy
+from keras_gen.tabular.columns import as_dates, as_numbers, spelling
+
+_MOST_LEVELS = 200
+
+
+@dataclass
+class Features:
+    """Numbers and dates as floats, and categories by rank of frequency; NaN in gaps."""
+
+    kinds: dict[Any, str]
+    levels: dict[Any, pd.Index]
+
+    @classmethod
+    def learn(cls, real: pd.DataFrame, kinds: dict[Any, str]) -> "Features":
+        labels = [name for name, kind in kinds.items() if kind in ("category", "boolean")]
+        return cls(kinds, {name: _words(real[name]).value_counts().index[:_MOST_LEVELS] for name in labels})
+
+    @property
+    def categorical(self) -> np.ndarray:
+        return np.array([name in self.levels for name in self.kinds])
+
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        """Rare and unknown categories share the rank after the last."""
+        matrix = np.full((len(table), len(self.kinds)), np.nan)
+        for place, (name, kind) in enumerate(self.kinds.items()):
+            known = table[name].notna().to_numpy()
+            values = table[name][known]
+            if name in self.levels:
+                ranks = self.levels[name].get_indexer(_words(values))
+                matrix[known, place] = np.where(ranks < 0, len(self.levels[name]), ranks)
+            elif kind == "date" and known.any():
+                matrix[known, place] = pd.DatetimeIndex(as_dates(values)).as_unit("us").asi8
+            elif known.any():
+                matrix[known, place] = as_numbers(values)
+        return matrix
+
+    def accuracy(self, a: np.ndarray, b: np.ndarray) -> float:
+        n = min(len(a), len(b))
+        both = self.filled(np.concatenate([a[:n], b[:n]]))
+        return classifier_accuracy(both[:n], both[n:], self.categorical)
+
+    def filled(self, matrix: np.ndarray) -> np.ndarray:
+        """Gaps as a value of their own: below all numbers, or after all categories."""
+        lowest = np.nan_to_num(np.fmin.reduce(matrix, axis=0))
+        marks = np.where(self.categorical, _MOST_LEVELS + 1, lowest - 1 - 1e-6 * np.abs(lowest))
+        return np.where(np.isnan(matrix), marks, matrix)
+
+    def points(self, matrix: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """Z-scored numbers and one-hot categories, for distances."""
+        parts = []
+        for values, known, name in zip(matrix.T, reference.T, self.kinds):
+            if name in self.levels:
+                parts.append(values[:, None] == np.arange(len(self.levels[name]) + 1))
+            elif len(known := known[~np.isnan(known)]):
+                z = np.nan_to_num((values - known.mean()) / (known.std() or 1))
+                parts.append(np.column_stack([z, np.isnan(values)]))
+        return np.hstack(parts, dtype="float64")
+
+
+def _words(values: pd.Series) -> pd.Series:
+    values = values.dropna().astype(object)
+    return values.map({value: spelling(value) for value in values.unique()}).astype("str")
+
+
+def column_distance(real: np.ndarray, synthetic: np.ndarray, categorical: bool) -> float:
+    """Total variation for categories, else the Kolmogorov-Smirnov distance; gaps count."""
+    values = np.unique(np.concatenate([real, synthetic]))
+    a, b = (np.searchsorted(np.sort(x), values, "right") / len(x) for x in (real, synthetic))
+    return float(np.abs(np.diff(a - b, prepend=0)).sum() / 2 if categorical else np.abs(a - b).max())
+
+
+def associations(matrix: np.ndarray, reference: np.ndarray, categorical: np.ndarray) -> np.ndarray:
+    """Cramér's V, corrected for bias, of each pair of columns; numbers are cut into eighths."""
+    codes = []
+    for values, known, is_category in zip(matrix.T, reference.T, categorical):
+        cuts = np.arange(30) if is_category else np.quantile(known, np.arange(1, 8) / 8)
+        codes.append(np.unique(np.searchsorted(cuts, values), return_inverse=True)[1])
+    result, n = np.eye(len(codes)), len(matrix)
+    for i, j in zip(*np.triu_indices(len(codes), 1)):
+        rows, columns = codes[i].max() + 1, codes[j].max() + 1
+        counts = np.bincount(codes[i] * columns + codes[j], minlength=rows * columns).reshape(rows, columns)
+        excess = (counts**2 / np.outer(counts.sum(1), counts.sum(0))).sum() - 1 - (rows - 1) * (columns - 1) / (n - 1)
+        result[i, j] = result[j, i] = np.sqrt(max(excess, 0) / max(min(rows, columns) - 1, 1))
+    return result
+
+
+def usefulness(features: Features, target: int, train: np.ndarray, test: np.ndarray) -> float:
+    """Accuracy or R², on `test`, of trees that learn column `target` from `train`."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+    train, test = (rows[~np.isnan(rows[:, target])] for rows in (train, test))
+    if min(len(train), len(test)) < 2:
+        return np.nan
+    others = np.arange(train.shape[1]) != target
+    x = features.filled(np.concatenate([train, test]))[:, others]
+    kind = HistGradientBoostingClassifier if features.categorical[target] else HistGradientBoostingRegressor
+    trees = kind(categorical_features=features.categorical[others], early_stopping=False, random_state=0)
+    return float(trees.fit(x[: len(train)], train[:, target]).score(x[len(train) :], test[:, target]))
+
+
+@dataclass
+class Copying:
+    nearest_share: float  # of samples whose nearest real row is a training row
+    expected_share: float  # without copying
+    identical_share: float  # of samples that equal a training row
+    real_identical_share: float  # of held-out rows that do
+    flagged: bool
+
+
+def copying(features: Features, synthetic: np.ndarray, train: np.ndarray, held_out: np.ndarray) -> Copying:
+    from sklearn.neighbors import NearestNeighbors
+
+    drawn, *real = (features.points(rows, train) for rows in (synthetic, train, held_out))
+    to_train, to_held = (NearestNeighbors(n_neighbors=1).fit(r).kneighbors(drawn)[0][:, 0] for r in real)
+    expected = len(train) / (len(train) + len(held_out))
+    # Where both sets hold the nearest row, nothing points to the training rows.
+    tied = np.isclose(to_train, to_held, rtol=1e-9, atol=1e-6)
+    share = float(np.where(tied, expected, to_train < to_held).mean())
+    noise = np.sqrt(expected * (1 - expected) * (1 / len(drawn) + 1 / len(train)))
+    seen = {row.tobytes() for row in np.nan_to_num(train, nan=np.inf) + 0.0}
+    same, real_same = (
+        float(np.mean([row.tobytes() in seen for row in np.nan_to_num(rows, nan=np.inf) + 0.0]))
+        for rows in (synthetic, held_out)
+    )
+    chance = 3 * np.sqrt(max(real_same * (1 - real_same), 1 / len(held_out)) / len(held_out))
+    near = share - expected > max(0.2 * (1 - expected), 3 * noise)
+    return Copying(share, expected, same, real_same, bool(near or same > real_same + max(0.02, chance)))

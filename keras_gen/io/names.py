@@ -1,0 +1,17 @@
+"""Column names as people type them: case, padding and separators may differ."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+
+def _folded(name: Any) -> str:
+    return re.sub(r"[\s_-]+", "_", str(name).strip().casefold())
+
+
+def matching_name(name: Any, names: Collection[Any]) -> Any:
+    """`name` itself if it is among `names`, else the only one like it, else None."""
+    if name in names:
+        return name
+    alike = [candidate for candidate in names if _folded(candidate) == _folded(name)]
+    return alike[0] if len(alike) == 1 else None

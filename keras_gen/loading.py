@@ -1,0 +1,51 @@
+"""Open a model file without running any code from it."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import keras
+
+import keras_gen
+from keras_gen.training.saving import check_format
+
+_MODELS = ("FlowMatching", "TabularFlow", "CausalConvAR", "WaveNet")
+
+
+def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> Any:
+    """The model in a `.keras` file, on whichever backend is in use."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"Cannot load {path}: no such file.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            config = json.loads(archive.read("config.json"))
+            if archive.testzip():
+                raise zipfile.BadZipFile
+    except Exception:
+        raise ValueError(f"Cannot load {path}: it is truncated, damaged or not a model file.") from None
+    if not isinstance(config, dict) or not isinstance(config.get("config"), dict) or "format" not in config["config"]:
+        raise ValueError(f"Cannot load {path}: it does not hold a keras_gen model.")
+    check_format(config["config"]["format"])
+    for name in _MODELS:
+        getattr(keras_gen, name)  # importing a model registers it
+    try:
+        _refuse_foreign_modules(config)
+        return keras.saving.load_model(path, custom_objects, safe_mode=True)
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__context__ and "could not be deserialized" in str(cause):
+            cause = cause.__context__
+        reason = str(cause).strip().splitlines()[0].split(" Full object config")[0]
+        raise ValueError(f"Cannot load {path}: {reason}") from error
+
+
+def _refuse_foreign_modules(config: Any) -> None:
+    """Keras would fetch any function from its own package, including those that touch files."""
+    if isinstance(config, dict):
+        module = str(config.get("module"))
+        if module.startswith(("keras.utils", "keras.src.utils", "keras.config", "keras.saving")):
+            raise ValueError(f"it refers to {module}, which no model needs.")
+        config = list(config.values())
+    for item in config if isinstance(config, list) else []:
+        _refuse_foreign_modules(item)

@@ -1,0 +1,125 @@
+"""From a table to its encoding, the size of the network, and a training plan."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_gen import checks
+from keras_gen.flow.networks import choose_frequencies
+from keras_gen.flow.recipe import LOW_DIMENSION, default_steps, likelihood_weights
+from keras_gen.io import large
+from keras_gen.io.names import matching_name
+from keras_gen.io.reading import read_table
+from keras_gen.tabular.columns import infer_kind, learn_column
+from keras_gen.tabular.dataset import Q, TableDataset
+from keras_gen.tabular.encoding import Encoding
+from keras_gen.training.batches import split_rows
+from keras_gen.training.losses import loss_on
+from keras_gen.training.plan import Job, Plan, adam, epoch_length
+
+Model = Any  # a TabularFlow, which imports this module
+_LEAST_ROWS = 5
+_VALIDATION_BATCHES = 8
+
+
+@dataclass
+class TableLayout:
+    """Saved with the weights."""
+
+    encoding: Encoding
+    n_units: int
+    n_layers: int
+    log_shares: np.ndarray  # of each level of each slot
+    frequencies: np.ndarray | None
+
+
+def as_frame(table: Any) -> pd.DataFrame:
+    if isinstance(table, np.ndarray) and table.ndim > 2:
+        raise ValueError(f"A table has rows and columns; got an array of shape {table.shape}.")
+    frame = read_table(table) if isinstance(table, str | Path) else pd.DataFrame(table)
+    if frame.empty:
+        raise ValueError(f"The table is empty: its shape is {frame.shape}.")
+    checks.count("The number of columns", frame.shape[1], checks.MAX_COLUMNS)
+    if frame.columns.has_duplicates:
+        raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}.")
+    if odd := [name for name in frame if not isinstance(checks.plain(name), str | int)]:
+        raise ValueError(f"Column names must be text or whole numbers; got {odd[0]!r}.")
+    return frame
+
+
+def learn_encoding(table: pd.DataFrame, types: dict[Any, str]) -> Encoding:
+    kinds = {}
+    for name, kind in types.items():
+        match = matching_name(name, table.columns)
+        kinds[checks.option("column", name, list(table.columns)) if match is None else match] = kind
+    kinds = {checks.plain(name): kinds.get(name) or infer_kind(table[name]) for name in table}
+    columns = [learn_column(table[name], kind) for name, kind in kinds.items() if kind != "ignore"]
+    encoding = Encoding(columns, [name for name, kind in kinds.items() if kind == "ignore"])
+    encoding.check_size()
+    return encoding
+
+
+def plan_table(model: Model, job: Job) -> Plan:
+    streamed = isinstance(job.data, str | Path) and Path(job.data).suffix.lower() == ".parquet"
+    table = as_frame(large.parquet_sample(job.data) if streamed else job.data)
+    if len(table) < _LEAST_ROWS:
+        raise ValueError(f"The table has {len(table)} rows; at least {_LEAST_ROWS} are needed.")
+    encoding = model.learned.encoding if model.built else learn_encoding(table, model.types)
+    encoding.require_columns(table)
+    if streamed:
+        codes = large.spill(map(encoding.codes, large.parquet_parts(job.data)))
+    else:
+        codes = encoding.codes(table)
+    if not model.built:
+        model.adopt(_layout(model, encoding, codes))
+
+    n_rows, low = len(codes), encoding.size <= LOW_DIMENSION
+    steps = default_steps(n_rows, conditional=False) * (1.5 if low else Q["steps"] / 52)
+    steps = max(int(steps), 2000)
+    batch_size = job.batch_size or (Q["batch"] if n_rows > 1000 else 256)
+    data = TableDataset(encoding, codes, None, batch_size, epoch_length(steps), model.seed)
+    plan = Plan(data, steps, adam(0.005 if low else Q["lr"], Q["wd"]), tolerance=Q["tol"])
+    if job.validation_data is not None:
+        plan.validation = held_out(model, job.validation_data)
+    elif job.validation_split:
+        plan.validation = _hold_out(data, math.ceil(job.validation_split * n_rows))
+    if job.may_hold_out and n_rows >= 30 and n_rows * encoding.n_slots < model.count_params():
+        watched = plan.validation or _hold_out(data, min(max(n_rows // 8, 10), 1000))
+        plan.score = loss_on(model, watched, likelihood_weights(late=True))
+    return plan
+
+
+def held_out(model: Model, table: Any) -> TableDataset:
+    encoding, frame = model.learned.encoding, as_frame(table)
+    encoding.require_columns(frame)
+    return _fixed_batches(encoding, encoding.codes(frame), None)
+
+
+def _fixed_batches(encoding: Encoding, codes: np.ndarray, rows: np.ndarray | None) -> TableDataset:
+    dataset = TableDataset(encoding, codes, rows, 512, _VALIDATION_BATCHES, seed=0)
+    dataset.averages = False
+    return dataset
+
+
+def _hold_out(data: TableDataset, n_rows: int) -> TableDataset:
+    data.rows, held = split_rows(len(data.codes), n_rows)
+    return _fixed_batches(data.encoding, data.codes, held)
+
+
+def _layout(model: Model, encoding: Encoding, codes: np.ndarray) -> TableLayout:
+    sample = codes[:: len(codes) * encoding.size // 2**24 + 1]
+    vectors, n = encoding.vectors(sample, np.random.default_rng(0)), len(encoding.numeric)
+    log_shares = np.log((vectors[:, n:].sum(axis=0) + 0.5) / len(vectors))
+    frequencies = choose_frequencies(vectors[:, :n]) if 1 < n and encoding.size <= LOW_DIMENSION else None
+    if encoding.size <= 4:
+        units, layers = 64, 4
+    elif len(codes) < 5000 or encoding.size <= LOW_DIMENSION:
+        units, layers = 96, 3
+    else:
+        units, layers = Q["units"], Q["layers"]
+    units = max(units, min(32 * math.ceil(1.5 * encoding.n_slots / 32), 1024))
+    return TableLayout(encoding, model.n_units or units, model.n_layers or layers, log_shares, frequencies)
