@@ -23,8 +23,14 @@ def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> Any:
             if archive.testzip():
                 raise zipfile.BadZipFile
     except Exception:
-        raise ValueError(f"Cannot load {path}: it is truncated, damaged or not a model file.") from None
-    if not isinstance(config, dict) or not isinstance(config.get("config"), dict) or "format" not in config["config"]:
+        raise ValueError(
+            f"Cannot load {path}: it is truncated, damaged or not a model file."
+        ) from None
+    if (
+        not isinstance(config, dict)
+        or not isinstance(config.get("config"), dict)
+        or "format" not in config["config"]
+    ):
         raise ValueError(f"Cannot load {path}: it does not hold a keras_gen model.")
     check_format(config["config"]["format"])
     for name in _MODELS:

@@ -8,7 +8,6 @@ from keras_gen.autoregressive.features import Lags, forward_filled, local_units
 from keras_gen.autoregressive.least_squares import centre_and_scale
 from keras_gen.autoregressive.panel import Packed, Panel, Schema
 
-NS = 7
 _COUNT_UNIT = 0.1  # the least noise of counts, so that a run of zeros can end
 
 
@@ -67,7 +66,9 @@ class Architecture:
 class Known:
     """What is known of each time in advance: covariates, static covariates and the calendar."""
 
-    def __init__(self, architecture: Architecture, panel: Panel, covariates: list[np.ndarray]) -> None:
+    def __init__(
+        self, architecture: Architecture, panel: Panel, covariates: list[np.ndarray]
+    ) -> None:
         if architecture.cycles and panel.spacing is None:
             raise ValueError("This model uses the calendar, so it needs series with dates.")
         self._n = n = architecture.schema.n_covariates
@@ -99,7 +100,7 @@ def choose_architecture(
     longest = int(panel.lengths.max())
     season = season or (panel.spacing.season if panel.spacing else 1)
     season = season if longest >= season + 4 else 1
-    lags = Lags(season, int(np.clip(longest // season - 1, 1, NS)))
+    lags = Lags(season, int(np.clip(longest // season - 1, 1, 7)))
     n_layers = n_layers or int(np.clip(np.log2(min(max(3 * season, 16), longest)), 2, 6))
     stride = int(panel.lengths.sum()) // 100_003 + 1
     covariates = np.vstack([series.covariates[::stride] for series in panel.series])

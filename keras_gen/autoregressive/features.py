@@ -49,7 +49,9 @@ class Lags:
             np.subtract(past(lag - 1), latest, guesses[k])  # go where it went then
             np.subtract(past(lag - 1), past(lag), guesses[n + k])  # move as it moved then
         levels, moves, others = guesses[:n], guesses[n : 2 * n], guesses[2 * n :]
-        drifts = (moves - levels) / np.reshape(self.seasonal, (n, *[1] * latest.ndim)).astype("float32")
+        drifts = (moves - levels) / np.reshape(self.seasonal, (n, *[1] * latest.ndim)).astype(
+            "float32"
+        )
         growths = np.stack([past(k) - past(k + season) for k in self.recent])
         others[0], others[1], others[2] = _fill(levels), _fill(moves), _fill(drifts)
         others[3] = _fill(growths) + levels[0] if season > 1 else _fill(growths)
@@ -75,7 +77,7 @@ def local_units(context: np.ndarray, season: int) -> tuple[np.ndarray, np.ndarra
 
     The error weighs recent values most. It is 0 only for a window that is constant.
     """
-    weights = np.exp(np.linspace(-SCALE_DECAY, 0, context.shape[1]))[:, None]
+    weights = np.exp(np.linspace(-3, 0, context.shape[1]))[:, None]
 
     def mean(values: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
         known = np.where(np.isnan(values), 0, weights)
@@ -87,10 +89,9 @@ def local_units(context: np.ndarray, season: int) -> tuple[np.ndarray, np.ndarra
     spread = mean(np.abs(context - centre), 1.0)
     errors = np.abs(context[:, season:] - context[:, :-season])
     enough = np.isfinite(errors).sum(axis=1, keepdims=True) >= 2
-    return centre, np.where(enough, np.maximum(mean(errors, weights[season:]), 1e-3 * spread), spread)
-
-
-SCALE_DECAY = 3.0
+    return centre, np.where(
+        enough, np.maximum(mean(errors, weights[season:]), 1e-3 * spread), spread
+    )
 
 
 def forward_filled(z: np.ndarray) -> np.ndarray:

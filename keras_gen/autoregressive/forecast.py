@@ -38,7 +38,9 @@ class Forecast:
     def all_quantiles(self, levels: Any) -> np.ndarray:
         """`(levels, series, horizon, channels)`."""
         if not all(0 <= level <= 1 for level in levels):
-            raise ValueError(f"Quantiles must lie between 0 and 1; got {np.ravel(levels).tolist()}.")
+            raise ValueError(
+                f"Quantiles must lie between 0 and 1; got {np.ravel(levels).tolist()}."
+            )
         # With this method a new value falls below the q quantile of few paths with chance q.
         return np.quantile(self.all_paths, levels, axis=1, method="weibull")
 

@@ -15,7 +15,9 @@ def future_covariates(future: Any, panel: Panel, schema: Schema, horizon: int) -
     shape = (horizon, schema.n_covariates)
     if future is None:
         if schema.n_covariates:
-            raise ValueError(f"The model uses covariates: pass future= of shape {shape} per series.")
+            raise ValueError(
+                f"The model uses covariates: pass future= of shape {shape} per series."
+            )
         return np.empty((len(panel.series), *shape))
     if not schema.n_covariates:
         raise ValueError("The model was trained without covariates, so it takes no future=.")

@@ -59,8 +59,14 @@ class Generator:
         field, everyone = architecture.receptive_field, np.arange(n_series)
         recent = history.with_series([one.tail(field, history.spacing) for one in history.series])
         ends = recent.lengths
-        context = Packed([one.values for one in recent.series]).windows(everyone, ends - field, field)
-        known = Known(architecture, recent, [np.vstack([s.covariates, f]) for s, f in zip(recent.series, future)])
+        context = Packed([one.values for one in recent.series]).windows(
+            everyone, ends - field, field
+        )
+        known = Known(
+            architecture,
+            recent,
+            [np.vstack([s.covariates, f]) for s, f in zip(recent.series, future)],
+        )
         centre, unit = architecture.units(context)
         z = ((context - centre) / np.where(unit > 0, unit, 1)).astype("float32")
 
@@ -120,7 +126,9 @@ class Generator:
             if head.takes_noise:
                 noise = draw_noise(rng, latest.shape)
             slots, level = firsts + t % dilations, latest + offset
-            outputs = self.step(memory[slots], inputs["guesses"], inputs["side"], level, unit_32, noise)
+            outputs = self.step(
+                memory[slots], inputs["guesses"], inputs["side"], level, unit_32, noise
+            )
             memory[slots], *predicted = map(to_numpy, outputs)
             change = head.sample(Prediction(*predicted, level, divisor), rng)  # type: ignore[call-arg]
             value = latest + np.clip(change, -_LARGEST_CHANGE, _LARGEST_CHANGE)

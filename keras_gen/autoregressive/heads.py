@@ -136,7 +136,9 @@ class Quantized(Gaussian):
     """A softmax over bins of the Gaussian head's residual, finest near zero."""
 
     _BINS, _EDGE = 128, 3.5  # the bins are even in arcsinh(residual)
-    first_parameters = tuple(np.maximum(-0.5 * np.sinh(np.linspace(-_EDGE, _EDGE, _BINS)) ** 2, -12))
+    first_parameters = tuple(
+        np.maximum(-0.5 * np.sinh(np.linspace(-_EDGE, _EDGE, _BINS)) ** 2, -12)
+    )
     symmetric = False
 
     def loss(self, p: Prediction, change: Tensor) -> Tensor:

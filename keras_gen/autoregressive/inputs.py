@@ -128,7 +128,9 @@ def _from_frame(frame: pd.DataFrame, given: dict[str, Any], schema: Schema | Non
         values = ["y"] if "y" in values and (key is not None or time == "ds") else values
     wide = len(values) > 1 and "channels" not in named
     if not values or (wide and key is not None):
-        raise ValueError(f"Name the column to forecast as value=, from: {checks.listing(frame.columns)}.")
+        raise ValueError(
+            f"Name the column to forecast as value=, from: {checks.listing(frame.columns)}."
+        )
     if key is not None and frame[key].isna().any():
         raise ValueError(f"Row {np.argmax(frame[key].isna()) + 1} has no {key!r}.")
 
@@ -189,7 +191,9 @@ def _regular(piece: Piece, spacing: Spacing | None, label: str) -> Series:
     name, values, dates, known = piece
     known = np.empty((len(values), 0)) if known is None else known
     if known.ndim != 2 or len(known) != len(values):
-        raise ValueError(f"{label} has {len(values)} values, but covariates of shape {known.shape}.")
+        raise ValueError(
+            f"{label} has {len(values)} values, but covariates of shape {known.shape}."
+        )
     for part, what in ((values, "value"), (known, "covariate")):
         for start, chunk in checks.row_chunks(part):
             if np.isinf(chunk).any():
@@ -231,7 +235,9 @@ def _conformed(panel: Panel, schema: Schema) -> Panel:
         series, label = dataclasses.replace(series), panel.label(series)
         if schema.n_covariates and not series.covariates.shape[1]:
             series.covariates = np.full((len(series.values), schema.n_covariates), np.nan)
-        same_series = len(panel.series) == len(schema.static_by_name) or isinstance(series.name, str)
+        same_series = len(panel.series) == len(schema.static_by_name) or isinstance(
+            series.name, str
+        )
         if not len(series.static) and same_series:
             series.static = np.array(schema.static_by_name.get(str(series.name), []))
         for what, size, wanted in (

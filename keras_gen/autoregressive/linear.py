@@ -77,15 +77,21 @@ class CausalConvAR(Forecaster):
 
     def learn_shapes(self, input_shape: Any) -> Regression:
         if self.given_order is None or len(input_shape) != 3:
-            raise ValueError("To build before fit, give an order and a (batch, time, channels) shape.")
+            raise ValueError(
+                "To build before fit, give an order and a (batch, time, channels) shape."
+            )
         channels = input_shape[-1]
         units = np.zeros(channels), np.ones(channels)
-        return Regression(Schema(channels), Design(self.given_order, self.use_intercept, *units, channels))
+        return Regression(
+            Schema(channels), Design(self.given_order, self.use_intercept, *units, channels)
+        )
 
     def make_layers(self) -> None:
         design, rng = self.learned.design, np.random.default_rng(self.seed)
         channels, n_covariates = design.n_channels, design.n_fixed - design.intercept
-        self.conv = CausalConv(channels, channels, design.order, rng, 1, design.intercept, dtype="float32")
+        self.conv = CausalConv(
+            channels, channels, design.order, rng, 1, design.intercept, dtype="float32"
+        )
         self.effects = None
         if n_covariates:
             self.effects = dense(n_covariates, channels, rng, use_bias=False, dtype="float32")
@@ -126,12 +132,16 @@ class CausalConvAR(Forecaster):
         self.require_trained()
         return self._windows(job.data, self.panel(job.data, **job.extras), job.batch_size)
 
-    def _windows(self, data: Any, panel: Panel, batch_size: Any, first_targets: Any = 0) -> WindowDataset:
+    def _windows(
+        self, data: Any, panel: Panel, batch_size: Any, first_targets: Any = 0
+    ) -> WindowDataset:
         designing.require_no_gaps(panel)
         design = self.learned.design
         panel.require_length(design.order + 1, f"order {design.order}")
         if not isinstance(data, WindowDataset):
-            data = linear_training.covering_windows(panel, design, batch_size, self.seed, first_targets)
+            data = linear_training.covering_windows(
+                panel, design, batch_size, self.seed, first_targets
+            )
         return linear_training.bind(data, panel, design)
 
     def _check_loss(self, order: int) -> None:
@@ -150,8 +160,12 @@ class CausalConvAR(Forecaster):
         factor, n_rows = self._prepare(panel, rescale=True)
         weights = least_squares.solution(factor, self.learned.design.n_regressors)
         rows, variables = weights[self._row_order()], self.trainable_weights
-        parts = np.split(rows, np.cumsum([np.prod(v.shape[:-1], dtype=int) for v in variables])[:-1])
-        self.set_weights([part.reshape(v.shape).astype("float32") for part, v in zip(parts, variables)])
+        parts = np.split(
+            rows, np.cumsum([np.prod(v.shape[:-1], dtype=int) for v in variables])[:-1]
+        )
+        self.set_weights(
+            [part.reshape(v.shape).astype("float32") for part, v in zip(parts, variables)]
+        )
         self._record(panel, factor, n_rows, weights)
         return self
 
@@ -163,7 +177,9 @@ class CausalConvAR(Forecaster):
             order = known or self.max_order or designing.longest_order(panel, self.season)
             design = designing.choose_design(panel, order, self.use_intercept, self.standardize)
             if not known:
-                design = designing.with_best_order(design, panel, self.criterion, bool(self.max_order))
+                design = designing.with_best_order(
+                    design, panel, self.criterion, bool(self.max_order)
+                )
         else:
             design = self.learned.design
         factor, counts = design.factor(panel)
@@ -198,7 +214,9 @@ class CausalConvAR(Forecaster):
         """The float64 estimate, as long as the kernel still holds its rounding."""
         self.require_trained()
         estimate = self.learned.estimate
-        current = estimate and np.array_equal(estimate.weights.astype("float32"), self._kernel_weights())
+        current = estimate and np.array_equal(
+            estimate.weights.astype("float32"), self._kernel_weights()
+        )
         return estimate if current else None
 
     def _best_weights(self) -> np.ndarray:

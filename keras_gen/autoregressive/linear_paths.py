@@ -23,7 +23,9 @@ def simulate(
     order, channels, (n_series, horizon, _) = design.order, design.n_channels, future.shape
     centres, scales = (part[:, None] for part in design.units(history))
     static = np.repeat(history.static[:, None], horizon, axis=1)
-    known = (np.concatenate([future, static], axis=2) - centres[..., channels:]) / scales[..., channels:]
+    known = (np.concatenate([future, static], axis=2) - centres[..., channels:]) / scales[
+        ..., channels:
+    ]
     constant = np.ones((n_series, horizon, int(design.intercept)))
     fixed = np.concatenate([constant, np.nan_to_num(known)], axis=2)
     centres, scales = centres[..., :channels], scales[..., :channels]
@@ -76,7 +78,9 @@ def _damp_explosive(design: Design, weights: np.ndarray, drawn: np.ndarray) -> N
     drawn[:, design.n_fixed :] *= (damping[:, None] ** lags)[..., None]
 
 
-def _own_noise(design: Design, estimate: Estimate, weights: np.ndarray, history: Panel) -> np.ndarray:
+def _own_noise(
+    design: Design, estimate: Estimate, weights: np.ndarray, history: Panel
+) -> np.ndarray:
     """Each series' noise relative to the pooled noise, `(series, channels)`."""
     pooled = np.diag(least_squares.residual_products(estimate.factor, weights)) / estimate.n_rows
     ratios = []

@@ -60,7 +60,10 @@ def bind(dataset: WindowDataset, panel: Panel, design: Design) -> WindowDataset:
     def encode(which: np.ndarray, starts: np.ndarray, _: Any) -> Batch:
         static = np.repeat(panel.static[which, None], length, axis=1)
         # The output at t predicts t + 1, so it is given the covariates of t + 1.
-        parts = [values.windows(which, starts, length), covariates.windows(which, starts + 1, length)]
+        parts = [
+            values.windows(which, starts, length),
+            covariates.windows(which, starts + 1, length),
+        ]
         z = (np.concatenate([*parts, static], axis=2) - centres[which]) / scales[which]
         missing = np.isnan(z[..., :channels]).any(axis=2).cumsum(axis=1)
         missing = np.pad(missing, [(0, 0), (1, 0)])

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from keras_gen.autoregressive.architecture import Architecture
 from keras_gen.autoregressive.panel import Panel
-from keras_gen.autoregressive.wavenet_training import K
 
 _MOST_ORIGINS = 256
-_MOST_HELD_SERIES = 256
+_MOST_HELD_SERIES = 64
 
 
 def default_horizon(season: int) -> int:
@@ -16,7 +16,7 @@ def default_horizon(season: int) -> int:
 def held_out_cuts(panel: Panel, season: int) -> np.ndarray:
     """Where training stops in each series. Most series of a large panel keep their ends."""
     lengths, horizon = panel.lengths, default_horizon(season)
-    chosen = np.random.default_rng(0).permutation(len(lengths)) < K.get('held',256)
+    chosen = np.random.default_rng(0).permutation(len(lengths)) < _MOST_HELD_SERIES
     wanted = horizon * max(_MOST_ORIGINS // len(lengths), 1)
     tails = np.minimum(wanted, lengths // 6)
     return lengths - np.where(chosen & (lengths - tails >= season + 8), tails, 0)
@@ -25,7 +25,8 @@ def held_out_cuts(panel: Panel, season: int) -> np.ndarray:
 class Rehearsal:
     """Forecast origins within the held-out part of each series, and what followed them."""
 
-    def __init__(self, panel: Panel, cuts: np.ndarray, season: int) -> None:
+    def __init__(self, panel: Panel, cuts: np.ndarray, architecture: Architecture) -> None:
+        season, field = architecture.lags.season, architecture.receptive_field
         cuts = np.maximum(cuts, np.minimum(season + 4, panel.lengths // 2))
         tails = panel.lengths - cuts
         horizon = self.horizon = int(min(default_horizon(season), max(tails.max(), 1)))
@@ -46,13 +47,15 @@ class Rehearsal:
 
         self.truth = np.array([following(s.values, origin) for s, origin in origins])
         self.future = np.array([following(s.covariates, origin) for s, origin in origins])
+        contexts = (one.values[None, -field:].astype("float64") for one in self.history.series)
+        self.units = np.array([architecture.units(context)[1][0] for context in contexts])
 
-    def score(self, paths: np.ndarray, units: np.ndarray) -> float:
-        """The log of the mean CRPS, in each series' `units`."""
+    def score(self, paths: np.ndarray) -> float:
+        """The log of the typical CRPS, in units of each series' recent noise."""
         n, ordered = paths.shape[1], np.sort(paths, axis=1)
         spread = np.tensordot(ordered, 2 * np.arange(n) - n + 1, (1, 0)) / (n * (n - 1))
         crps = np.abs(paths - self.truth[:, None]).mean(axis=1) - spread
-        scaled = np.log1p(crps / np.where(units > 0, units, np.inf))
+        scaled = np.log1p(crps / np.where(self.units > 0, self.units, np.inf))
         return float(np.log(np.nanmean(scaled) + 1e-9))
 
     def widening(self, paths: np.ndarray) -> list[float]:
@@ -66,7 +69,8 @@ class Rehearsal:
             return []
         factors = np.clip([np.nanquantile(needed[:, part], 0.8) for part in thirds], 0.5, 3)
         independent = self.n_values / self.horizon
-        trust = independent / (independent + np.where(factors > 1, 5, 40))
+        # Series often move together, so one period is never full evidence.
+        trust = 0.6 * independent / (independent + np.where(factors > 1, 5, 40))
         return np.interp(steps, [part.mean() for part in thirds], factors**trust).tolist()
 
 

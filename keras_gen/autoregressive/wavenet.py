@@ -12,12 +12,10 @@ from keras_gen.autoregressive import validation, wavenet_training
 from keras_gen.autoregressive.alignment import aligned
 from keras_gen.autoregressive.architecture import Architecture, choose_architecture, not_counts
 from keras_gen.autoregressive.blocks import Blocks
-from keras_gen.autoregressive.features import local_units
 from keras_gen.autoregressive.forecaster import Forecaster
 from keras_gen.autoregressive.generation import Generator
 from keras_gen.autoregressive.heads import HEADS
 from keras_gen.autoregressive.panel import Panel
-from keras_gen.autoregressive.wavenet_training import K
 from keras_gen.autoregressive.windows import WindowDataset
 from keras_gen.backend.compiling import Tensor
 from keras_gen.training.losses import WeightedLoss
@@ -72,7 +70,9 @@ class WaveNet(Forecaster):
         guesses, order = inputs["guesses"], self.learned.reach + 1
         state = self.blocks.state(guesses, inputs["side"], self.blocks.window_taps)
         (_, state), (_, guesses) = aligned(guesses, state, order), aligned(guesses, guesses, order)
-        return self.blocks.predict(state, guesses, inputs["level"], inputs["unit"], inputs.get("noise"))
+        return self.blocks.predict(
+            state, guesses, inputs["level"], inputs["unit"], inputs.get("noise")
+        )
 
     def default_loss(self) -> keras.Loss:
         return WeightedLoss()
@@ -82,10 +82,14 @@ class WaveNet(Forecaster):
         self.check_history(panel)
         longest = max(panel.series, key=lambda series: np.isfinite(series.values).sum())
         least = max(_LEAST_VALUES, 2 * (self.season or 0))
-        panel.with_series([longest]).require_length(least, f"WaveNet with season {self.season or 1}")
+        panel.with_series([longest]).require_length(
+            least, f"WaveNet with season {self.season or 1}"
+        )
         is_new = not self.progress.trained
         if is_new:
-            self.adopt(choose_architecture(panel, self.head, self.season, self.n_units, self.n_layers))
+            self.adopt(
+                choose_architecture(panel, self.head, self.season, self.n_units, self.n_layers)
+            )
         self.learned = dataclasses.replace(self.learned, widening=[])
         season, plain = self.learned.lags.season, not isinstance(job.data, WindowDataset)
         keras_validation = held and self._windows(job.validation_data, held, None, cuts)
@@ -97,44 +101,38 @@ class WaveNet(Forecaster):
         n_targets = int(panel.lengths.sum())
         if is_new:
             self.blocks.start_from(*wavenet_training.linear_start(dataset, self.learned, n_targets))
-        steps = int(np.clip(K["steps"] * math.sqrt(n_targets), 100, K["cap"]))
-        if not self.blocks.head.symmetric:
-            steps *= 3
+        steps = int(np.clip(5 * math.sqrt(n_targets), 100, 2400))
+        steps *= 1 if self.blocks.head.symmetric else 3  # a shape takes longer to learn
         if plain:
             dataset.n_batches = 10 * math.ceil(steps / 80)
-        plan = Plan(dataset, steps, adam(K["lr"], K["wd"]), keras_validation, tolerance=K["tol"], patience=4)
+        # What helps one step ahead on little data harms whole forecasts, so decay holds it back.
+        decay = 3 * min(40_000 / n_targets, 1) ** 1.5 * (1 if self.blocks.head.symmetric else 0.1)
+        optimizer = adam(0.004, decay, spared=[self.blocks.last.bias])
+        plan = Plan(dataset, steps, optimizer, keras_validation, tolerance=0.03, patience=4)
         if held is not None and cuts is not None and job.may_hold_out:
-            self._watch(plan, validation.Rehearsal(held, cuts, season))
+            self._watch(plan, validation.Rehearsal(held, cuts, self.learned))
         return plan
 
     def _watch(self, plan: Plan, rehearsal: validation.Rehearsal) -> None:
-        if not np.isfinite(rehearsal.truth).any():
-            return
-        field, season = self.learned.receptive_field, self.learned.lags.season
-        units = [local_units(s.values[None, -field:].astype("float64"), season)[1][0] for s in rehearsal.history.series]
-
         def paths(n_paths: int) -> np.ndarray:
             rng = np.random.default_rng(0)
             return self.simulate(rehearsal.history, rehearsal.future, n_paths, rng)
 
-        def score() -> float:
-            s = rehearsal.score(paths(16), np.array(units))
-            if K.get("v"):
-                print(round(s, 3), end=" ")
-            return s
-
         def calibrate() -> None:
             self.learned = dataclasses.replace(self.learned, widening=rehearsal.widening(paths(48)))
 
-        plan.score = score
-        if self.blocks.head.symmetric:
-            plan.starts_well, plan.finish = True, calibrate
+        if np.isfinite(rehearsal.truth).any():
+            plan.score = lambda: rehearsal.score(paths(16))
+            if self.blocks.head.symmetric:
+                plan.starts_well, plan.finish = True, calibrate
 
     def held_out_batches(self, job: Job) -> WindowDataset:
         self.require_trained()
         return self._windows(job.data, self.panel(job.data, **job.extras), job.batch_size, 0)
 
-    def _windows(self, data: Any, panel: Panel, batch_size: Any, first_targets: Any = None) -> WindowDataset:
+    def _windows(
+        self, data: Any, panel: Panel, batch_size: Any, first_targets: Any = None
+    ) -> WindowDataset:
         """With `first_targets` the windows are for validation, and a few of them will do."""
         if not isinstance(data, WindowDataset):
             first = 0 if first_targets is None else first_targets

@@ -66,7 +66,9 @@ class WindowDataset(SeededDataset):
             order = self._order = (epoch, shuffled)
         chosen = order[1][place * self.batch_size : (place + 1) * self.batch_size]
         which = np.searchsorted(self._ends, chosen, side="right")
-        starts = self._first_starts[which] + self.stride * (chosen - (self._ends - self._counts)[which])
+        starts = self._first_starts[which] + self.stride * (
+            chosen - (self._ends - self._counts)[which]
+        )
         spare = self.batch_size - len(chosen)  # filled by windows beyond the end of a series
         which = np.append(which, np.zeros(spare, int))
         return self._encoder(which, np.append(starts, np.full(spare, 2**40)), rng)

@@ -11,7 +11,11 @@ import numpy as np
 from keras_gen.backend.devices import NAME, on_cpu, one_thread_per_operation, thread_count
 
 _SMALL_TILE = 64
-_NUMBERS_PER_TILE = {"jax": 512 * 64, "tensorflow": 1280 * 64, "torch": 1280 * 64}  # calls cost more
+_NUMBERS_PER_TILE = {
+    "jax": 512 * 64,
+    "tensorflow": 1280 * 64,
+    "torch": 1280 * 64,
+}  # calls cost more
 
 
 def tile_size(n_rows: int, row_width: int = 64) -> int:

@@ -27,7 +27,9 @@ def _quantiles(text: str) -> list[float]:
     except ValueError:
         levels = []
     if not levels or not all(0 <= level <= 1 for level in levels):
-        raise argparse.ArgumentTypeError(f"expected numbers from 0 to 1, such as 0.1,0.9; got {text!r}")
+        raise argparse.ArgumentTypeError(
+            f"expected numbers from 0 to 1, such as 0.1,0.9; got {text!r}"
+        )
     return levels
 
 
@@ -38,14 +40,26 @@ def _seed(text: str) -> int:
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading files (needed only where a file is ambiguous)").add_argument
+    add = parser.add_argument_group(
+        "reading files (needed only where a file is ambiguous)"
+    ).add_argument
     add("--encoding", default="utf-8", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--delimiter", type=lambda text: "\t" if text in ("tab", r"\t") else text, help="one character, or tab")
+    add(
+        "--delimiter",
+        type=lambda text: "\t" if text in ("tab", r"\t") else text,
+        help="one character, or tab",
+    )
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--dates", choices=["dmy", "mdy"], help="whether the day or the month comes first")
-    add("--type", type=_pair, action="append", default=[], metavar="COL=KIND",
-        help="number, integer, category, boolean, date or ignore; may be repeated")
+    add(
+        "--type",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="COL=KIND",
+        help="number, integer, category, boolean, date or ignore; may be repeated",
+    )
 
 
 def _add_series(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +80,14 @@ def make_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"keras-gen {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, module: str, summary: str, model: bool = False, table: bool = False, rows: bool = False) -> Parser:
+    def command(
+        name: str,
+        module: str,
+        summary: str,
+        model: bool = False,
+        table: bool = False,
+        rows: bool = False,
+    ) -> Parser:
         new = commands.add_parser(name, help=summary, description=summary)
         new.set_defaults(module=module)
         if model:
@@ -74,7 +95,9 @@ def make_parser() -> Parser:
         if table:
             new.add_argument("table", help=_TABLE)
         if rows:
-            new.add_argument("-o", "--out", help=".csv, .tsv, .parquet, .xlsx or .npy (default: standard output)")
+            new.add_argument(
+                "-o", "--out", help=".csv, .tsv, .parquet, .xlsx or .npy (default: standard output)"
+            )
         new.add_argument("--backend", choices=BACKENDS, help="default: KERAS_BACKEND, else jax")
         new.add_argument("--seed", type=_seed, help="makes the output repeatable")
         if table or module == "series":
@@ -90,16 +113,27 @@ def make_parser() -> Parser:
     add("-o", "--out", required=True, help="the .keras file to write")
     add("--epochs", type=int, help="default: chosen from the data")
 
-    add = command("sample", "tables", "draw new rows from a model", model=True, rows=True).add_argument
+    add = command(
+        "sample", "tables", "draw new rows from a model", model=True, rows=True
+    ).add_argument
     add("-n", type=int, default=1000, help="how many rows (default: 1000)")
-    add("--given", type=_pair, action="append", default=[], metavar="COL=VALUE", help="fix a column; may be repeated")
+    add(
+        "--given",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="COL=VALUE",
+        help="fix a column; may be repeated",
+    )
 
     add = command("impute", "tables", "fill the gaps of a table", True, True, True).add_argument
     add("--draws", type=int, help="write this many filled copies, numbered in a column 'draw'")
 
     command("score", "tables", "add the log density of each row", True, True, True)
 
-    add = command("evaluate", "tables", "compare a model's rows with held-out rows", True, True).add_argument
+    add = command(
+        "evaluate", "tables", "compare a model's rows with held-out rows", True, True
+    ).add_argument
     add("--train", metavar="TABLE", help="the training rows, to check for copying")
     add("--target", metavar="COL", help="a column to predict from synthetic rows")
     add("--report", default="report.html", metavar="HTML", help="default: report.html")
@@ -107,10 +141,22 @@ def make_parser() -> Parser:
     add = command("forecast", "series", "forecast one or many series", rows=True).add_argument
     add("--model", help="ar, wavenet or a .keras file (default: whichever validates better)")
     add("--save", metavar="FILE", help="keep the model in this .keras file")
-    add("--future", metavar="TABLE", help="covariates for the forecast period; SERIES has their past")
-    add("--quantiles", type=_quantiles, nargs="+", default=[[0.1, 0.5, 0.9]], help="default: 0.1,0.5,0.9")
+    add(
+        "--future",
+        metavar="TABLE",
+        help="covariates for the forecast period; SERIES has their past",
+    )
+    add(
+        "--quantiles",
+        type=_quantiles,
+        nargs="+",
+        default=[[0.1, 0.5, 0.9]],
+        help="default: 0.1,0.5,0.9",
+    )
 
-    add = command("backtest", "series", "score forecasts on the end of each series", rows=True).add_argument
+    add = command(
+        "backtest", "series", "score forecasts on the end of each series", rows=True
+    ).add_argument
     add("--model", default="wavenet", help="ar, wavenet (the default), or a .keras file to refit")
     add("--windows", type=int, default=3, help="how many origins (default: 3)")
     add("--by-horizon", action="store_true", help="a row for each step ahead")

@@ -36,7 +36,9 @@ def demo(args: Namespace) -> None:
         print(f"lag {lag} {found:10.6f} {true:10.6f}")
 
     sunspots = kg.datasets.sunspots()
-    pictures["forecast"] = kg.CausalConvAR().solve(sunspots).forecast(sunspots, 25, 2000, seed).plot()
+    pictures["forecast"] = (
+        kg.CausalConvAR().solve(sunspots).forecast(sunspots, 25, 2000, seed).plot()
+    )
     for name, figure in pictures.items():
         save_picture(figure, folder / f"{name}.png")
     print(f"Pictures are in {folder}: {', '.join(f'{name}.png' for name in pictures)}")

@@ -28,7 +28,9 @@ def check_outputs(args: Namespace, **outputs: str | None) -> None:
             continue
         check_output(path, used)
         if kind in _SUFFIXES and Path(path).suffix not in _SUFFIXES[kind]:
-            raise ValueError(f"Cannot write {path}: a {kind} must end in {checks.listing(_SUFFIXES[kind])}.")
+            raise ValueError(
+                f"Cannot write {path}: a {kind} must end in {checks.listing(_SUFFIXES[kind])}."
+            )
         used.append(path)
 
 
@@ -36,8 +38,12 @@ def given_types(args: Namespace) -> dict[str, str]:
     return {name: checks.option("column type", kind, KINDS) for name, kind in args.type}
 
 
-def read(args: Namespace, source: str, names: Collection[Any] = (), types: Any = None) -> pd.DataFrame:
-    options = {key: getattr(args, key) for key in ("encoding", "delimiter", "header", "decimal", "dates")}
+def read(
+    args: Namespace, source: str, names: Collection[Any] = (), types: Any = None
+) -> pd.DataFrame:
+    options = {
+        key: getattr(args, key) for key in ("encoding", "delimiter", "header", "decimal", "dates")
+    }
     return read_table(source, types={**(types or {}), **given_types(args)}, names=names, **options)
 
 

@@ -37,5 +37,7 @@ def _choose_backend(asked: str | None) -> None:
     installed = selection.installed_backends()
     name = asked or selection.REQUESTED or next(iter(installed), "jax")
     if name not in installed:
-        raise ValueError(f"The backend {name!r} is not installed. Installed: {', '.join(installed)}.")
+        raise ValueError(
+            f"The backend {name!r} is not installed. Installed: {', '.join(installed)}."
+        )
     os.environ["KERAS_BACKEND"] = name

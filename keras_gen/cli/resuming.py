@@ -11,7 +11,9 @@ from keras_gen.cli.files import say
 from keras_gen.cli.progress import with_progress
 
 
-def fit_resumably(model: Any, data: Any, args: Namespace, fingerprint: bytes, out: str, **options: Any) -> None:
+def fit_resumably(
+    model: Any, data: Any, args: Namespace, fingerprint: bytes, out: str, **options: Any
+) -> None:
     """The backup is named after the data and the options, so that only the same job resumes it."""
     job = hashlib.sha256(fingerprint + repr(sorted(vars(args).items())).encode()).hexdigest()[:12]
     backup, partial = Path(f"{out}.backup-{job}"), Path(out).with_suffix(".partial.keras")

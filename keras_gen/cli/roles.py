@@ -7,7 +7,21 @@ from pandas.api import types
 
 from keras_gen.cli.files import say
 
-_TIME_NAMES = {"ds", "t", "time", "timestamp", "date", "year", "month", "week", "day", "hour", "period", "step", "index"}
+_TIME_NAMES = {
+    "ds",
+    "t",
+    "time",
+    "timestamp",
+    "date",
+    "year",
+    "month",
+    "week",
+    "day",
+    "hour",
+    "period",
+    "step",
+    "index",
+}
 _ID_NAMES = {"unique_id", "id", "series", "series_id", "item_id"}
 
 
@@ -37,9 +51,13 @@ def column_roles(
             roles["time"] = "ds" if "ds" in candidates else candidates[0]
     if "id" not in roles:
         words = free(table.select_dtypes(include=["object", "string", "category"]))
-        repeats = "time" in roles and roles["time"] in table and table[roles["time"]].duplicated().any()
+        repeats = (
+            "time" in roles and roles["time"] in table and table[roles["time"]].duplicated().any()
+        )
         named = free(name for name in table if str(name).lower() in _ID_NAMES)
-        candidates = [name for name in named or words * bool(repeats) if table[name].duplicated().any()]
+        candidates = [
+            name for name in named or words * bool(repeats) if table[name].duplicated().any()
+        ]
         if len(candidates) == 1:
             roles["id"] = candidates[0]
     if future is not None:

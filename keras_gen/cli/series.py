@@ -38,11 +38,21 @@ def _read_series(args: Namespace, saved: Any) -> tuple[Panel, pd.DataFrame | Non
     schema = saved.learned.schema if saved and saved.built else None
     given = {key: getattr(args, key) for key in ("time", "value", "id") if getattr(args, key)}
     remembered = schema.columns if schema else {}
-    names = ["ds", "y", "unique_id", *given.values(), *(v for v in remembered.values() if isinstance(v, str))]
+    names = [
+        "ds",
+        "y",
+        "unique_id",
+        *given.values(),
+        *(v for v in remembered.values() if isinstance(v, str)),
+    ]
     table = read(args, args.table, names)
-    table = table.drop(columns=[n for n, kind in given_types(args).items() if kind == "ignore"], errors="ignore")
+    table = table.drop(
+        columns=[n for n, kind in given_types(args).items() if kind == "ignore"], errors="ignore"
+    )
     future = read(args, args.future, list(table)) if getattr(args, "future", None) else None
-    usable = {key: name for key, name in remembered.items() if not isinstance(name, str) or name in table}
+    usable = {
+        key: name for key, name in remembered.items() if not isinstance(name, str) or name in table
+    }
     table, roles = column_roles(table, {**usable, **given}, future)
     return as_panel(table, schema, **roles), future
 
@@ -70,7 +80,9 @@ def _better_model(args: Namespace, panel: Panel) -> str:
             refusals.append(f"{name} could not be validated: {refusal}")
     best = min(losses, key=losses.__getitem__, default="ar")
     figures = "".join(f" {name}: wQL {loss:.4g}." for name, loss in losses.items())
-    say(f"Picked {best}, on the last {windows} × {horizon} values.{figures} {' '.join(refusals)}".strip())
+    say(
+        f"Picked {best}, on the last {windows} × {horizon} values.{figures} {' '.join(refusals)}".strip()
+    )
     return best
 
 
@@ -130,4 +142,7 @@ def backtest(args: Namespace) -> None:
     )
     if args.plot:
         save_picture(result.plot(), args.plot)
-    write_table([(result.by_horizon if args.by_horizon else result.summary).round(6).reset_index()], args.out)
+    write_table(
+        [(result.by_horizon if args.by_horizon else result.summary).round(6).reset_index()],
+        args.out,
+    )

@@ -23,7 +23,9 @@ def fit(args: Namespace) -> None:
         data, fingerprint = source, f"{source.stat().st_size} {source.stat().st_mtime}".encode()
     else:
         data = read(args, args.table)
-        fingerprint = pd.util.hash_pandas_object(data).to_numpy().tobytes() + str(list(data)).encode()
+        fingerprint = (
+            pd.util.hash_pandas_object(data).to_numpy().tobytes() + str(list(data)).encode()
+        )
 
     from keras_gen.cli.resuming import fit_resumably
 
@@ -64,7 +66,9 @@ def _point_parts(flow: Any, n: int, seed: int | None) -> Iterator[pd.DataFrame]:
     rng = np.random.default_rng(seed)
     for start in range(0, n, _PART_ROWS):
         points = flow.sample(min(_PART_ROWS, n - start), seed=rng)
-        yield pd.DataFrame(points.reshape(len(points), -1)).rename(columns=lambda i: f"column_{i + 1}")
+        yield pd.DataFrame(points.reshape(len(points), -1)).rename(
+            columns=lambda i: f"column_{i + 1}"
+        )
 
 
 def impute(args: Namespace) -> None:
@@ -82,7 +86,9 @@ def score(args: Namespace) -> None:
     check_outputs(args, table=args.out)
     model = _load(args, points_too=True)
     table = _read_for(model, args, args.table)
-    write_table([_with_column(table, "log_density", model.log_prob(table, seed=args.seed or 0))], args.out)
+    write_table(
+        [_with_column(table, "log_density", model.log_prob(table, seed=args.seed or 0))], args.out
+    )
 
 
 def _with_column(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:

@@ -55,8 +55,12 @@ def backtest(
     checks.count("horizon", horizon, checks.MAX_HORIZON)
     checks.count("windows", windows)
     checks.count("n_paths", n_paths, checks.MAX_PATHS)
-    remembered = model.learned.schema.columns if model.built and isinstance(series, pd.DataFrame) else {}
-    panel = as_panel(series, **{**remembered, **{k: v for k, v in keywords.items() if v is not None}})
+    remembered = (
+        model.learned.schema.columns if model.built and isinstance(series, pd.DataFrame) else {}
+    )
+    panel = as_panel(
+        series, **{**remembered, **{k: v for k, v in keywords.items() if v is not None}}
+    )
     checks.result_size(windows, len(panel.series), n_paths, horizon, panel.schema.n_channels)
     season = checks.optional_count("season", season) or getattr(model, "season", None)
     season = season or (panel.spacing.season if panel.spacing else 1)
@@ -79,11 +83,16 @@ def backtest(
         if panel.schema.n_covariates:
             future = covariates.windows(everyone, stops, horizon)
             future = future if panel.many else future[0]
-        forecast = copy.forecast(history, horizon, n_paths, rng.integers(2**31), future=future, nonnegative=nonnegative)
+        forecast = copy.forecast(
+            history, horizon, n_paths, rng.integers(2**31), future=future, nonnegative=nonnegative
+        )
         forecasts.append(forecast)
         truths.append(values.windows(everyone, stops, horizon))
         scales.append([naive_error(one.values, season) for one in history.series])
-        naive = [np.stack([_naive(s.values, lag, horizon) for s in history.series], 1) for lag in (1, season)]
+        naive = [
+            np.stack([_naive(s.values, lag, horizon) for s in history.series], 1)
+            for lag in (1, season)
+        ]
         for name, result in zip(quantiles, [forecast.all_quantiles(LEVELS), *naive]):
             quantiles[name].append(result)
 
@@ -91,8 +100,12 @@ def backtest(
     joined = {name: np.concatenate(parts, axis=1) for name, parts in quantiles.items()}
     summary = pd.DataFrame({name: scores(truth, q, scale) for name, q in joined.items()}).T
     steps = pd.RangeIndex(1, horizon + 1, name="horizon")
-    by_horizon = {name: pd.DataFrame(scores(truth, q, scale, (0, 2)), steps) for name, q in joined.items()}
-    return Backtest(summary.rename_axis("model"), pd.concat(by_horizon, names=["model"]), forecasts, season)
+    by_horizon = {
+        name: pd.DataFrame(scores(truth, q, scale, (0, 2)), steps) for name, q in joined.items()
+    }
+    return Backtest(
+        summary.rename_axis("model"), pd.concat(by_horizon, names=["model"]), forecasts, season
+    )
 
 
 def _before_any_origin(panel: Panel, origins: np.ndarray) -> Panel:
@@ -100,7 +113,9 @@ def _before_any_origin(panel: Panel, origins: np.ndarray) -> Panel:
     if panel.spacing is None:
         return panel.until(origins)
     earliest = min(panel.dates(one, stop, stop + 1)[0] for one, stop in zip(panel.series, origins))
-    stops = [(panel.dates(one, 0, stop) < earliest).sum() for one, stop in zip(panel.series, origins)]
+    stops = [
+        (panel.dates(one, 0, stop) < earliest).sum() for one, stop in zip(panel.series, origins)
+    ]
     usable = [one.until(stop) for one, stop in zip(panel.series, stops) if stop >= origins.min()]
     return panel.with_series(usable)
 
@@ -123,7 +138,11 @@ def _naive(values: np.ndarray, season: int, horizon: int) -> np.ndarray:
 
 def scores(truth: np.ndarray, quantiles: np.ndarray, scale: np.ndarray, axis: Any = None) -> dict:
     """`truth` is `(forecasts, horizon, channels)`, and `quantiles` adds an axis of `LEVELS`."""
-    median, levels, errors = quantiles[len(LEVELS) // 2], LEVELS[:, None, None, None], truth - quantiles
+    median, levels, errors = (
+        quantiles[len(LEVELS) // 2],
+        LEVELS[:, None, None, None],
+        truth - quantiles,
+    )
     pinball = np.maximum(levels * errors, (levels - 1) * errors).mean(axis=0)
     covered = np.where(np.isnan(truth), np.nan, (quantiles[0] <= truth) & (truth <= quantiles[-1]))
     size = np.abs(truth) + np.abs(median)

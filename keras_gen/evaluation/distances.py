@@ -16,7 +16,11 @@ class Distance(NamedTuple):
 
 
 def _beside_floor(
-    measure: Callable[[np.ndarray, np.ndarray], float], real: Any, samples: Any, most: int, seed: int | None
+    measure: Callable[[np.ndarray, np.ndarray], float],
+    real: Any,
+    samples: Any,
+    most: int,
+    seed: int | None,
 ) -> Distance:
     real, samples = checks.finite_rows("real", real), checks.finite_rows("samples", samples)
     if real[0].size != samples[0].size:
@@ -46,13 +50,22 @@ def mmd(real: Any, samples: Any, most: int = 2000, seed: int | None = 0) -> Dist
     """
 
     def measure(a: np.ndarray, b: np.ndarray) -> float:
-        within_a, within_b, across = (cdist(*pair, "sqeuclidean") for pair in ((a, a), (b, b), (a, b)))
+        within_a, within_b, across = (
+            cdist(*pair, "sqeuclidean") for pair in ((a, a), (b, b), (a, b))
+        )
         median, n = np.median(within_a[:300, :300]) or 1.0, len(a)
 
         def total(squares: np.ndarray) -> float:
-            return sum(np.exp(np.maximum(squares * (-k / 2 / median), -50)).sum() for k in (1, 16, 256)) / 3
+            return (
+                sum(
+                    np.exp(np.maximum(squares * (-k / 2 / median), -50)).sum() for k in (1, 16, 256)
+                )
+                / 3
+            )
 
-        return float((total(within_a) + total(within_b) - 2 * n) / (n * (n - 1)) - 2 * total(across) / n**2)
+        return float(
+            (total(within_a) + total(within_b) - 2 * n) / (n * (n - 1)) - 2 * total(across) / n**2
+        )
 
     return _beside_floor(measure, real, samples, most, seed)
 
@@ -69,7 +82,9 @@ def classifier_accuracy(a: np.ndarray, b: np.ndarray, categorical: Any = None) -
 
     rows, labels = np.concatenate([a, b]), np.arange(len(a) + len(b)) >= len(a)
     trees = HistGradientBoostingClassifier(
-        categorical_features=categorical, min_samples_leaf=int(np.clip(len(a) // 15, 2, 20)), random_state=0
+        categorical_features=categorical,
+        min_samples_leaf=int(np.clip(len(a) // 15, 2, 20)),
+        random_state=0,
     )
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
     return float(cross_val_score(trees, rows, labels, cv=folds, error_score="raise").mean())

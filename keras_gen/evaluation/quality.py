@@ -43,7 +43,7 @@ class Quality:
 
     @property
     def verdict(self) -> str:
-        """"good", "fair" or "fail"."""
+        """ "good", "fair" or "fail"."""
         noise = 2 * np.sqrt(0.25 / (2 * self.n_rows))
         excess, shuffled = self.c2st - 0.5, self.shuffled - 0.5
         like_shuffled = shuffled > max(0.05, 1.5 * noise) and excess > max(shuffled * 0.6, noise)
@@ -86,7 +86,9 @@ class Quality:
         n, names = len(self.real), list(self.features.kinds)[:_MOST_PAIRED_COLUMNS]
         both = self.features.filled(np.concatenate([self.real, self.synthetic]))[:, : len(names)]
         real, synthetic = (
-            pd.DataFrame(measures.associations(rows, both[:n], self.features.categorical), names, names)
+            pd.DataFrame(
+                measures.associations(rows, both[:n], self.features.categorical), names, names
+            )
             for rows in (both[:n], both[n : 2 * n])
         )
         return real, synthetic
@@ -130,22 +132,30 @@ def evaluate(
     learned, tested, copying = held[:half], held[half:], None
     if train is not None:
         learned, tested = rows(train, _MOST_TRAINING_ROWS / len(train)), held
-        copying = measures.copying(features, synthetic, learned, rows(real, len(learned) / len(train)))
+        copying = measures.copying(
+            features, synthetic, learned, rows(real, len(learned) / len(train))
+        )
     usefulness = None
     if target is not None:
         place, n = list(kinds).index(target), min(len(learned), len(synthetic))
-        results = (measures.usefulness(features, place, x[:n], tested) for x in (synthetic, learned))
+        results = (
+            measures.usefulness(features, place, x[:n], tested) for x in (synthetic, learned)
+        )
         usefulness = Usefulness(target, "accuracy" if target in features.levels else "R²", *results)
 
     filled = features.filled(np.concatenate([held, synthetic])).T
     distances = {
-        name: measures.column_distance(values[: len(held)], values[len(held) :], name in features.levels)
+        name: measures.column_distance(
+            values[: len(held)], values[len(held) :], name in features.levels
+        )
         for name, values in zip(kinds, filled)
     }
     c2st, floor = features.accuracy(held, synthetic), features.accuracy(tested, learned)
     shuffled = features.accuracy(tested, rng.permuted(learned, axis=0))
     n_rows = min(len(held), len(synthetic))
-    quality = Quality(c2st, floor, shuffled, n_rows, distances, usefulness, copying, features, held, synthetic)
+    quality = Quality(
+        c2st, floor, shuffled, n_rows, distances, usefulness, copying, features, held, synthetic
+    )
     if verbose:
         print(quality)
     if report is not None:
@@ -166,5 +176,7 @@ def _kinds(model: Any, tables: list[pd.DataFrame]) -> dict[Any, str]:
         for table in tables:
             model.learned.encoding.require_columns(table)
     else:
-        raise ValueError(f"evaluate takes a TabularFlow or a DataFrame; got {type(model).__name__}.")
+        raise ValueError(
+            f"evaluate takes a TabularFlow or a DataFrame; got {type(model).__name__}."
+        )
     return {name: kind for name, kind in kinds.items() if kind != "ignore"}

@@ -28,7 +28,9 @@ def write_report(quality: Any, path: str | Path) -> None:
     template = files("keras_gen").joinpath("evaluation/report.html").read_text("utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         quality=quality,
-        columns=[_column(quality, place, name) for place, name in enumerate(quality.features.kinds)],
+        columns=[
+            _column(quality, place, name) for place, name in enumerate(quality.features.kinds)
+        ],
         dependence=_picture(tables.dependence(real, synthetic)),
         pairs=pairs,
     )
@@ -42,7 +44,9 @@ def _column(quality: Any, place: int, name: Any) -> dict[str, Any]:
     column["missing"] = [np.isnan(values).mean() for values in both]
     if name in quality.features.levels:
         shown = list(quality.features.levels[name][:_SHOWN_LEVELS])
-        column["levels"] = [(level, *(np.mean(v == rank) for v in both)) for rank, level in enumerate(shown)]
+        column["levels"] = [
+            (level, *(np.mean(v == rank) for v in both)) for rank, level in enumerate(shown)
+        ]
         if any(rest := [np.mean(values >= len(shown)) for values in both]):
             column["levels"].append(("(all others)", *rest))
     elif min(column["missing"]) < 1:

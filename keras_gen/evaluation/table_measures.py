@@ -22,7 +22,9 @@ class Features:
     @classmethod
     def learn(cls, real: pd.DataFrame, kinds: dict[Any, str]) -> "Features":
         labels = [name for name, kind in kinds.items() if kind in ("category", "boolean")]
-        return cls(kinds, {name: _words(real[name]).value_counts().index[:_MOST_LEVELS] for name in labels})
+        return cls(
+            kinds, {name: _words(real[name]).value_counts().index[:_MOST_LEVELS] for name in labels}
+        )
 
     @property
     def categorical(self) -> np.ndarray:
@@ -75,7 +77,9 @@ def column_distance(real: np.ndarray, synthetic: np.ndarray, categorical: bool) 
     """Total variation for categories, else the Kolmogorov-Smirnov distance; gaps count."""
     values = np.unique(np.concatenate([real, synthetic]))
     a, b = (np.searchsorted(np.sort(x), values, "right") / len(x) for x in (real, synthetic))
-    return float(np.abs(np.diff(a - b, prepend=0)).sum() / 2 if categorical else np.abs(a - b).max())
+    return float(
+        np.abs(np.diff(a - b, prepend=0)).sum() / 2 if categorical else np.abs(a - b).max()
+    )
 
 
 def associations(matrix: np.ndarray, reference: np.ndarray, categorical: np.ndarray) -> np.ndarray:
@@ -87,8 +91,14 @@ def associations(matrix: np.ndarray, reference: np.ndarray, categorical: np.ndar
     result, n = np.eye(len(codes)), len(matrix)
     for i, j in zip(*np.triu_indices(len(codes), 1)):
         rows, columns = codes[i].max() + 1, codes[j].max() + 1
-        counts = np.bincount(codes[i] * columns + codes[j], minlength=rows * columns).reshape(rows, columns)
-        excess = (counts**2 / np.outer(counts.sum(1), counts.sum(0))).sum() - 1 - (rows - 1) * (columns - 1) / (n - 1)
+        counts = np.bincount(codes[i] * columns + codes[j], minlength=rows * columns).reshape(
+            rows, columns
+        )
+        excess = (
+            (counts**2 / np.outer(counts.sum(1), counts.sum(0))).sum()
+            - 1
+            - (rows - 1) * (columns - 1) / (n - 1)
+        )
         result[i, j] = result[j, i] = np.sqrt(max(excess, 0) / max(min(rows, columns) - 1, 1))
     return result
 
@@ -102,9 +112,17 @@ def usefulness(features: Features, target: int, train: np.ndarray, test: np.ndar
         return np.nan
     others = np.arange(train.shape[1]) != target
     x = features.filled(np.concatenate([train, test]))[:, others]
-    kind = HistGradientBoostingClassifier if features.categorical[target] else HistGradientBoostingRegressor
-    trees = kind(categorical_features=features.categorical[others], early_stopping=False, random_state=0)
-    return float(trees.fit(x[: len(train)], train[:, target]).score(x[len(train) :], test[:, target]))
+    kind = (
+        HistGradientBoostingClassifier
+        if features.categorical[target]
+        else HistGradientBoostingRegressor
+    )
+    trees = kind(
+        categorical_features=features.categorical[others], early_stopping=False, random_state=0
+    )
+    return float(
+        trees.fit(x[: len(train)], train[:, target]).score(x[len(train) :], test[:, target])
+    )
 
 
 @dataclass
@@ -116,11 +134,15 @@ class Copying:
     flagged: bool
 
 
-def copying(features: Features, synthetic: np.ndarray, train: np.ndarray, held_out: np.ndarray) -> Copying:
+def copying(
+    features: Features, synthetic: np.ndarray, train: np.ndarray, held_out: np.ndarray
+) -> Copying:
     from sklearn.neighbors import NearestNeighbors
 
     drawn, *real = (features.points(rows, train) for rows in (synthetic, train, held_out))
-    to_train, to_held = (NearestNeighbors(n_neighbors=1).fit(r).kneighbors(drawn)[0][:, 0] for r in real)
+    to_train, to_held = (
+        NearestNeighbors(n_neighbors=1).fit(r).kneighbors(drawn)[0][:, 0] for r in real
+    )
     expected = len(train) / (len(train) + len(held_out))
     # Where both sets hold the nearest row, nothing points to the training rows.
     tied = np.isclose(to_train, to_held, rtol=1e-9, atol=1e-6)
@@ -133,4 +155,6 @@ def copying(features: Features, synthetic: np.ndarray, train: np.ndarray, held_o
     )
     chance = 3 * np.sqrt(max(real_same * (1 - real_same), 1 / len(held_out)) / len(held_out))
     near = share - expected > max(0.2 * (1 - expected), 3 * noise)
-    return Copying(share, expected, same, real_same, bool(near or same > real_same + max(0.02, chance)))
+    return Copying(
+        share, expected, same, real_same, bool(near or same > real_same + max(0.02, chance))
+    )

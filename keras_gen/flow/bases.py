@@ -34,4 +34,6 @@ class UniformBase(Base):
 
     def log_prob(self, x: np.ndarray) -> np.ndarray:
         inside = ((x >= self.low) & (x <= self.high)).reshape(len(x), -1)
-        return np.where(inside.all(axis=1), -inside.shape[1] * np.log(self.high - self.low), -np.inf)
+        return np.where(
+            inside.all(axis=1), -inside.shape[1] * np.log(self.high - self.low), -np.inf
+        )

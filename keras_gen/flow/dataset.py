@@ -52,7 +52,9 @@ class CouplingDataset(SeededDataset):
         if isinstance(recipe.coupling, Paired) and (
             self.x_0 is None or len(self.x_0) != len(self.x)
         ):
-            raise ValueError(f"coupling='paired' needs x_0= with {len(self.x)} rows, like the data.")
+            raise ValueError(
+                f"coupling='paired' needs x_0= with {len(self.x)} rows, like the data."
+            )
         self.recipe = recipe
         self.codes = recipe.conditions.codes(self.label)
         self.batches_per_draw = max(2**15 // (self.batch_size * self.x[0].size), 1)

@@ -29,7 +29,12 @@ class JumpDataset(SeededDataset):
     """The teacher's `states`, `(n, len(jumps), *shape)`, as one random jump of random rows."""
 
     def __init__(
-        self, states: np.ndarray, jumps: np.ndarray, conditions: np.ndarray, batch_size: int, seed: int
+        self,
+        states: np.ndarray,
+        jumps: np.ndarray,
+        conditions: np.ndarray,
+        batch_size: int,
+        seed: int,
     ) -> None:
         super().__init__(batch_size, 500, seed)
         self.states = states

@@ -75,7 +75,9 @@ class FlowMatching(GenerativeModel):
         self.coupling = resolve("coupling", coupling, COUPLINGS, Coupling)
         self.base = base
         self.standardize = standardize
-        self.time_sampling = checks.option("time_sampling", time_sampling, ("auto", "uniform", "late"))
+        self.time_sampling = checks.option(
+            "time_sampling", time_sampling, ("auto", "uniform", "late")
+        )
         self.condition_dropout = condition_dropout
 
     def arguments(self, **renamed: Any) -> dict[str, Any]:
@@ -96,9 +98,19 @@ class FlowMatching(GenerativeModel):
         layout = self.learned
         low = self.network == "residual" and layout.size <= LOW_DIMENSION
         late = self.time_sampling == "late" or (self.time_sampling == "auto" and low)
-        average = low and self.starts_as_gaussian and not (self.probability_path.noisy or layout.conditions.width)
+        average = (
+            low
+            and self.starts_as_gaussian
+            and not (self.probability_path.noisy or layout.conditions.width)
+        )
         return Recipe(
-            layout.scaler, layout.conditions, self.probability_path, self.coupling, self.base, late, average
+            layout.scaler,
+            layout.conditions,
+            self.probability_path,
+            self.coupling,
+            self.base,
+            late,
+            average,
         )
 
     def plan(self, job: Job) -> Plan:
@@ -183,14 +195,19 @@ class FlowMatching(GenerativeModel):
         layout = self.learned
         context = [conditions] if layout.conditions.width else []
         if guidance != 1:
-            if not (context and layout.conditions.dropout and np.isfinite(guidance)) or layout.jumps:
+            if (
+                not (context and layout.conditions.dropout and np.isfinite(guidance))
+                or layout.jumps
+            ):
                 raise ValueError(
                     "guidance must be a finite number, and needs a conditional flow that was "
                     "trained with condition_dropout above 0 and is not distilled."
                 )
             context.append(np.full((len(z), 1), guidance))
         if layout.jumps and solver not in (None, "euler"):
-            raise ValueError(f"A distilled flow makes its own jumps; it takes no solver {solver!r}.")
+            raise ValueError(
+                f"A distilled flow makes its own jumps; it takes no solver {solver!r}."
+            )
         width = layout.n_units * (layout.size if self.network == "conv" else 1)
         integrator = self.cached("sample", lambda: Integrator(self._flat_field, self, width))
         solver = solver or ("euler" if layout.jumps else "midpoint")
@@ -265,7 +282,9 @@ class FlowMatching(GenerativeModel):
         self._require_field("takes no single steps")
         if np.ptp(t) != 0 or not 0 <= np.min(t) <= 1 or not -1e-6 <= np.min(t) + dt <= 1 + 1e-6:
             raise ValueError(f"t must be one time, with t and t + dt in [0, 1]; got {t} and {dt}.")
-        return self._carry(x, np.clip(float(np.min(t)) + np.array([0, dt]), 0, 1), solver, **options)
+        return self._carry(
+            x, np.clip(float(np.min(t)) + np.array([0, dt]), 0, 1), solver, **options
+        )
 
     def velocity(self, x: Any, t: float, **options: Any) -> np.ndarray:
         """dx/dt at the points `x` and the time `t`."""
@@ -334,7 +353,13 @@ class FlowMatching(GenerativeModel):
         return z, per_row(layout.conditions.query(condition, label)[0], len(z))
 
     def _carry(
-        self, x: Any, times: np.ndarray, solver: Any, condition: Any = None, label: Any = None, **options: Any
+        self,
+        x: Any,
+        times: np.ndarray,
+        solver: Any,
+        condition: Any = None,
+        label: Any = None,
+        **options: Any,
     ) -> np.ndarray:
         z, conditions = self._rows(x, condition, label)
         checks.result_size(*z.shape, len(times) if options.get("every_state") else 1)
@@ -342,7 +367,14 @@ class FlowMatching(GenerativeModel):
         return states.reshape(*states.shape[:-1], *self.learned.shape)
 
     def _generate(
-        self, n: Any, x_0: Any, times: np.ndarray, condition: Any, label: Any, seed: Any, **options: Any
+        self,
+        n: Any,
+        x_0: Any,
+        times: np.ndarray,
+        condition: Any,
+        label: Any,
+        seed: Any,
+        **options: Any,
     ) -> np.ndarray:
         """Works in chunks, so that it needs the memory of the result plus a constant."""
         layout, rng = self.learned, np.random.default_rng(seed)

@@ -11,7 +11,13 @@ import numpy as np
 from keras_gen.flow.conditions import Conditions
 from keras_gen.flow.dataset import CouplingDataset
 from keras_gen.flow.networks import choose_frequencies, image_shape
-from keras_gen.flow.recipe import LOW_DIMENSION, Layout, default_steps, likelihood_weights, network_size
+from keras_gen.flow.recipe import (
+    LOW_DIMENSION,
+    Layout,
+    default_steps,
+    likelihood_weights,
+    network_size,
+)
 from keras_gen.flow.scaling import Scaler, representative_rows
 from keras_gen.training.batches import split_rows
 from keras_gen.training.losses import loss_on
@@ -69,7 +75,9 @@ def dataset_of(flow: Flow, job: Job) -> CouplingDataset:
 def bind(flow: Flow, data: CouplingDataset) -> None:
     layout = flow.learned
     if data.x.shape[1:] != layout.shape:
-        raise ValueError(f"This flow models examples of shape {layout.shape}; got {data.x.shape[1:]}.")
+        raise ValueError(
+            f"This flow models examples of shape {layout.shape}; got {data.x.shape[1:]}."
+        )
     if layout.starts_from_data != (data.x_0 is not None):
         needs = "needs" if layout.starts_from_data else "was trained without"
         raise ValueError(f"This flow {needs} x_0=, a second data set to start from.")

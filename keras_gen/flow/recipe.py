@@ -73,7 +73,9 @@ def network_size(network: str, size: int, n_conditions: int, n_rows: int) -> tup
         return 24, 3
     units = 64 if size + n_conditions <= 4 else 128
     units *= 2 if n_rows >= 200_000 else 1
-    return min(max(units, 64 * math.ceil(1.5 * size / 64)), 1024), 4 if n_conditions or size <= LOW_DIMENSION else 3
+    return min(
+        max(units, 64 * math.ceil(1.5 * size / 64)), 1024
+    ), 4 if n_conditions or size <= LOW_DIMENSION else 3
 
 
 def default_steps(n_rows: int, conditional: bool) -> int:

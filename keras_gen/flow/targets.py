@@ -14,9 +14,7 @@ def stratified_times(rng: np.random.Generator, n: int, batch_size: int, late: bo
     return warp(fractions, late).astype("float32")[:, None]
 
 
-def averaged_velocity(
-    path: Path, x_0: np.ndarray, x_1: np.ndarray, t: np.ndarray
-) -> np.ndarray:
+def averaged_velocity(path: Path, x_0: np.ndarray, x_1: np.ndarray, t: np.ndarray) -> np.ndarray:
     """The velocity averaged over all nearby rows of the batch that could have led to x_t.
 
     For independent pairs from a Gaussian base (Xu, Tong and Jaakkola 2023).

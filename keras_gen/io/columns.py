@@ -15,7 +15,15 @@ KINDS = ("number", "integer", "category", "boolean", "date", "ignore")
 _MISSING_WORDS = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "<na>", "\\n"}
 MISSING = _MISSING_WORDS | {"none", "nil", "missing", "?", "-", "--", "–", "—", ".", ".."}
 _BOOLEANS = {"true": True, "false": False}
-_LOOSE_BOOLEANS = {**_BOOLEANS, "yes": True, "no": False, "y": True, "n": False, "1": True, "0": False}
+_LOOSE_BOOLEANS = {
+    **_BOOLEANS,
+    "yes": True,
+    "no": False,
+    "y": True,
+    "n": False,
+    "1": True,
+    "0": False,
+}
 _SYMBOLS = "^[$€£¥] ?| ?[$€£¥%]$"
 
 

@@ -5,7 +5,9 @@ import re
 import pandas as pd
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_CLOCK = r"(?:(?:T|,? +)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)?)?"
+_CLOCK = (
+    r"(?:(?:T|,? +)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)?)?"
+)
 _DAY_AND_MONTH = r"(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)"
 _QUARTER = r"\d{4}[- ]?Q[1-4]|Q[1-4][- /]?\d{4}"
 _ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
@@ -26,7 +28,9 @@ def parse_dates(cells: pd.Series, order: str | None) -> pd.Series:
     """`cells` is text without gaps, indexed by line. `order` is "dmy", "mdy" or None."""
     distinct = cells.drop_duplicates()
     dates = _to_datetime(_year_first(distinct, order))
-    if (wrong := dates.isna() | ~distinct.str.fullmatch(rf"{DATE}|\d{{4}}|\d{{8}}", case=False)).any():
+    if (
+        wrong := dates.isna() | ~distinct.str.fullmatch(rf"{DATE}|\d{{4}}|\d{{8}}", case=False)
+    ).any():
         line = wrong.idxmax()
         raise ValueError(
             f"column {cells.name!r} holds dates, but line {line} has {cells[line]!r}. Correct it, "
@@ -41,7 +45,9 @@ def _year_first(cells: pd.Series, order: str | None) -> pd.Series:
     cells = cells.str.replace(r"(?i)^Q([1-4])[- /]?(\d{4})$", r"\2Q\1", regex=True)
     cells = cells.str.replace(r"(?i)^(\d{4})[- ]Q", r"\1Q", regex=True)
     cells = cells.str.replace(r"^(\d{4})-?M(\d\d)$", r"\1-\2", regex=True)
-    cells = cells.str.replace(rf"(?i)^({_MONTH})[- ](\d\d)$", lambda m: f"{m[1]} {_year(m[2])}", regex=True)
+    cells = cells.str.replace(
+        rf"(?i)^({_MONTH})[- ](\d\d)$", lambda m: f"{m[1]} {_year(m[2])}", regex=True
+    )
     parts = cells.str.extract(rf"^{_DAY_AND_MONTH}\b").dropna()
     if parts.empty:
         return cells
@@ -80,4 +86,6 @@ def _to_datetime(cells: pd.Series) -> pd.Series:
         if local.dt.time.nunique() == 1:  # daily values across a change of the clocks
             return local
     iso = cells.str.match(r"\d{4}-\d\d-\d\d(?:$|[T ]\d\d:[\d:.+Z-]+$)").all()
-    return pd.to_datetime(cells, format="ISO8601" if iso else "mixed", errors="coerce", utc=several_zones)
+    return pd.to_datetime(
+        cells, format="ISO8601" if iso else "mixed", errors="coerce", utc=several_zones
+    )

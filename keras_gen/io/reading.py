@@ -39,7 +39,9 @@ def read_table(
     """
     path = Path(source)
     if str(source) != "-" and (path.is_dir() or not path.exists()):
-        raise ValueError(f"Cannot read {path}: {'it is a folder' if path.is_dir() else 'no such file'}.")
+        raise ValueError(
+            f"Cannot read {path}: {'it is a folder' if path.is_dir() else 'no such file'}."
+        )
     suffix = path.suffix.lower()
     try:
         if suffix in (".parquet", ".npy"):
@@ -52,7 +54,9 @@ def read_table(
             else:
                 rows, delimiter = _text_rows(source, encoding, delimiter)
             text = table_of_text(rows, header)
-            kinds = {matching_name(name, text.columns) or name: k for name, k in (types or {}).items()}
+            kinds = {
+                matching_name(name, text.columns) or name: k for name, k in (types or {}).items()
+            }
             table = typed_columns(text, kinds, decimal, dates, point_is_usual=delimiter != ";")
             table = table.reset_index(drop=True)
     except (ValueError, EOFError, zipfile.BadZipFile, csv.Error) as error:

@@ -70,7 +70,9 @@ def _grid(flow: Any, n: int, around: Any, options: dict[str, Any]) -> tuple[np.n
 
 
 @styled
-def velocity_field(flow: Any, times: tuple[float, ...] = (0.2, 0.6, 0.95), around: Any = None, **options: Any) -> Any:
+def velocity_field(
+    flow: Any, times: tuple[float, ...] = (0.2, 0.6, 0.95), around: Any = None, **options: Any
+) -> Any:
     """Arrows of a two-dimensional flow at each of `times`. `options` may hold a condition."""
     x, y = _grid(flow, 22, around, options)
     figure, axes = panels(len(times), 4, (3.6, 3.6), sharex=True, sharey=True)

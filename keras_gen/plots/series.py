@@ -32,11 +32,15 @@ def fan_charts(fans: list[Fan]) -> Any:
         axis.plot(dates[n - 1 :], bands[3], color=MODEL, linewidth=1.2, label="median")
         for level, (name, alpha) in enumerate([("95%", 0.12), ("80%", 0.2), ("50%", 0.3)]):
             lower, upper = bands[level], bands[-1 - level]
-            axis.fill_between(dates[n - 1 :], lower, upper, color=MODEL, alpha=alpha, linewidth=0, label=name)
+            axis.fill_between(
+                dates[n - 1 :], lower, upper, color=MODEL, alpha=alpha, linewidth=0, label=name
+            )
         axis.set_title(fan.title, loc="left")
         if dated:
             axis.xaxis.set_major_formatter(ConciseDateFormatter(axis.xaxis.get_major_locator()))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+    )
     return figure
 
 
@@ -45,11 +49,15 @@ def scores_by_horizon(scores: pd.DataFrame, coverage: float) -> Any:
     """`scores` is indexed by model and horizon, with a column for each measure."""
     figure, axes = panels(scores.shape[1], 4, (3.1, 3))
     for axis, measure in zip(axes, scores):
-        for (name, line), colour in zip(scores[measure].groupby(level=0, sort=False), (MODEL, REAL, "#4c8fc0")):
+        for (name, line), colour in zip(
+            scores[measure].groupby(level=0, sort=False), (MODEL, REAL, "#4c8fc0")
+        ):
             axis.plot(line.droplevel(0), ".-", color=colour, label=name, markersize=3)
         axis.set(title=measure, xlabel="steps ahead")
         axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes[-1].axhline(coverage, color="0.6", linestyle=":")
     axes[-1].set(ylim=(0, 1.02), title=f"coverage of {coverage:.0%} intervals")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     return figure

@@ -14,14 +14,23 @@ def histograms(real: np.ndarray, synthetic: np.ndarray, dated: bool = False) -> 
     figure, (axis,) = panels(1, 1, (3.4, 1.9))
     both = np.concatenate([real, synthetic])
     distinct = np.unique(both)
-    low, high = np.quantile(both, [0.001, 0.999]) if len(distinct) > 1 else (distinct[0] - 1, distinct[0] + 1)
-    edges = np.linspace(low, high if high > low else distinct[-1], int(np.clip(len(real) ** 0.5, 8, 40)) + 1)
+    low, high = (
+        np.quantile(both, [0.001, 0.999])
+        if len(distinct) > 1
+        else (distinct[0] - 1, distinct[0] + 1)
+    )
+    edges = np.linspace(
+        low, high if high > low else distinct[-1], int(np.clip(len(real) ** 0.5, 8, 40)) + 1
+    )
     if 1 < len(distinct) <= 100:  # whole steps to a bin, or the bars would comb
         step = np.diff(distinct).min()
         width = step * np.ceil((edges[1] - edges[0]) / step)
         edges = np.arange(distinct[0] - step / 2, distinct[-1] + width, width)
     shown = edges.astype("M8[us]") if dated else edges
-    for values, style in ((real, {"color": REAL, "alpha": 0.3, "fill": True}), (synthetic, {"color": MODEL, "linewidth": 1.5})):
+    for values, style in (
+        (real, {"color": REAL, "alpha": 0.3, "fill": True}),
+        (synthetic, {"color": MODEL, "linewidth": 1.5}),
+    ):
         counts = np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0]
         axis.stairs(counts / max(len(values), 1), shown, **style)
     axis.set_yticks([])
@@ -38,7 +47,9 @@ def dependence(real: pd.DataFrame, synthetic: pd.DataFrame) -> Any:
     ticks = np.arange(len(real))[:: len(real) // 16 + 1]
     for axis, (title, matrix) in zip(axes, matrices.items()):
         image = axis.imshow(matrix, cmap="magma_r", vmin=0, vmax=1)
-        axis.set(title=title, xticks=ticks, yticks=ticks, xticklabels=ticks + 1, yticklabels=ticks + 1)
+        axis.set(
+            title=title, xticks=ticks, yticks=ticks, xticklabels=ticks + 1, yticklabels=ticks + 1
+        )
         axis.tick_params(labelsize=8)
     figure.colorbar(image, ax=axes, shrink=0.8)
     return figure

@@ -66,7 +66,9 @@ class Column:
         """The inverse of `numbers`, rounded like the column and in its dtype."""
         known = pd.Series(numbers).dropna()
         if self.is_label:
-            values = pd.Series(np.array(self.levels, object)[known.to_numpy(int)], known.index, object)
+            values = pd.Series(
+                np.array(self.levels, object)[known.to_numpy(int)], known.index, object
+            )
         else:
             values = self._from_quantities(known)
         dtype: Any = self.dtype
@@ -81,7 +83,9 @@ class Column:
         number = self.numbers(pd.Series([value], name=self.name, dtype=object).infer_objects())
         if np.isnan(number[0]):
             if not self.has_gaps:
-                raise ValueError(f"Column {self.name!r} is never missing, so it cannot be given so.")
+                raise ValueError(
+                    f"Column {self.name!r} is never missing, so it cannot be given so."
+                )
             return self.restore(number)
         if self.is_label:
             return self.restore(number)
@@ -122,7 +126,9 @@ def spelling(value: Any) -> str:
 def as_numbers(values: pd.Series) -> pd.Series:
     if values.dtype in ("float32", "float16", "Float32"):  # by their shortest decimal spelling
         values = values.astype("str")
-    numbers = pd.to_numeric(values.astype(object) if values.dtype == "category" else values, errors="coerce")
+    numbers = pd.to_numeric(
+        values.astype(object) if values.dtype == "category" else values, errors="coerce"
+    )
     if (wrong := ~np.isfinite(numbers.to_numpy("float64", na_value=np.nan))).any():
         raise ValueError(
             f"Column {values.name!r} must hold finite numbers, but row {values.index[wrong][0]} "
@@ -144,7 +150,11 @@ def as_dates(values: pd.Series, dtype: str = "") -> pd.Series:
 
 
 def _zone(dtype: str) -> Any:
-    return pd.DatetimeTZDtype.construct_from_string(dtype).tz if "datetime64" in dtype and "," in dtype else None
+    return (
+        pd.DatetimeTZDtype.construct_from_string(dtype).tz
+        if "datetime64" in dtype and "," in dtype
+        else None
+    )
 
 
 def _date_form(dates: pd.Series) -> str:
@@ -172,7 +182,9 @@ def _dates(ticks: pd.Series, form: str, dtype: str) -> pd.Series:
         return dates
     if form == "time":
         return dates.dt.tz_localize("UTC").dt.tz_convert(zone)
-    return dates.dt.tz_localize(zone, ambiguous=np.ones(len(dates), bool), nonexistent="shift_forward")
+    return dates.dt.tz_localize(
+        zone, ambiguous=np.ones(len(dates), bool), nonexistent="shift_forward"
+    )
 
 
 def infer_kind(values: pd.Series) -> str:
@@ -209,8 +221,15 @@ def _is_row_key(values: pd.Series) -> bool:
     named = words[-1] in ("id", "key", "index", "no", "nr", "number", "code") or words[0] == "id"
     dense = int(values.max()) - int(values.min()) < 2 * len(values)
     long_code = values.min() >= 10**7 and len(str(values.min())) == len(str(values.max()))
-    counting = len(values) >= 20 and (dense or values.is_monotonic_increasing and values.diff().median() <= 10)
-    return named or name.endswith(("Id", "ID")) or bool(counting or (long_code and len(values) >= 20)) or list(values) == list(range(values.iloc[0], values.iloc[0] + len(values)))
+    counting = len(values) >= 20 and (
+        dense or values.is_monotonic_increasing and values.diff().median() <= 10
+    )
+    return (
+        named
+        or name.endswith(("Id", "ID"))
+        or bool(counting or (long_code and len(values) >= 20))
+        or list(values) == list(range(values.iloc[0], values.iloc[0] + len(values)))
+    )
 
 
 def learn_column(values: pd.Series, kind: str) -> Column:
@@ -238,10 +257,14 @@ def learn_column(values: pd.Series, kind: str) -> Column:
     else:
         numbers = as_numbers(known)
         if kind == "integer" and (wrong := numbers % 1 != 0).any():
-            raise ValueError(f"Column {values.name!r} is not all integers: it has {numbers[wrong].iloc[0]}.")
+            raise ValueError(
+                f"Column {values.name!r} is not all integers: it has {numbers[wrong].iloc[0]}."
+            )
         if kind == "integer":
             column.origin = int(numbers.min())
-        if not types.is_numeric_dtype(values) or (kind == "number" and not types.is_float_dtype(values)):
+        if not types.is_numeric_dtype(values) or (
+            kind == "number" and not types.is_float_dtype(values)
+        ):
             column.dtype = "Int64" if kind == "integer" else "float64"
     x = column.numbers(known)
     column.decimals, step = grid_step(x)
@@ -260,7 +283,9 @@ def _level(value: Any) -> Level:
 def _levels(known: pd.Series, kind: str) -> list[Level]:
     levels = sorted({spelling(v): _level(v) for v in known.unique()}.values(), key=spelling)
     if len(levels) > (2 if kind == "boolean" else checks.MAX_CATEGORIES):
-        limit = "a boolean has 2" if kind == "boolean" else f"the limit is {checks.MAX_CATEGORIES:,}"
+        limit = (
+            "a boolean has 2" if kind == "boolean" else f"the limit is {checks.MAX_CATEGORIES:,}"
+        )
         raise ValueError(
             f"Column {known.name!r} has {len(levels):,} different values, and {limit}. Merge the "
             f"rare ones, or leave it out with the type 'ignore' (--type '{known.name}=ignore')."

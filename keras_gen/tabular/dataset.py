@@ -3,12 +3,11 @@
 import numpy as np
 
 from keras_gen.flow.paths import LinearPath
-from keras_gen.flow.recipe import LOW_DIMENSION
 from keras_gen.flow.targets import AVERAGED_ROWS, averaged_velocity, stratified_times
 from keras_gen.tabular.encoding import Encoding
 from keras_gen.training.batches import Batch, SeededDataset
 
-Q = dict(given=0.4, late=True, units=192, layers=3, lr=0.003, steps=32, batch=512, cw=1.0, ss=12, wd=None, amp=1.0, tol=0.01)
+_SHARE_WITH_GIVEN_COLUMNS = 0.4
 
 
 class TableDataset(SeededDataset):
@@ -26,16 +25,20 @@ class TableDataset(SeededDataset):
         self.codes = codes
         self.rows = rows
         self.batches_per_draw = max(2**15 // (batch_size * encoding.size), 1)
-        self.averages = not encoding.level_counts and encoding.size <= LOW_DIMENSION
+        self.averages = not encoding.level_counts and encoding.is_small
 
     def draw(self, rng: np.random.Generator, step: int) -> Batch:
         encoding, n = self.encoding, self.batch_size * self.batches_per_draw
-        rows = rng.integers(len(self.codes), size=n) if self.rows is None else rng.choice(self.rows, n)
+        rows = (
+            rng.integers(len(self.codes), size=n) if self.rows is None else rng.choice(self.rows, n)
+        )
         codes, n_numeric = self.codes[rows], len(encoding.numeric)
         x_1, x_0 = encoding.vectors(codes, rng), rng.standard_normal((n, encoding.size), "float32")
-        t = stratified_times(rng, n, self.batch_size, late=Q["late"])
+        t = stratified_times(rng, n, self.batch_size, late=encoding.is_small)
         # Each row has its own chance of a column being given, so that all patterns are met.
-        chances = rng.random((n, 1), "float32") * (rng.random((n, 1), "float32") < Q["given"])
+        chances = rng.random((n, 1), "float32") * (
+            rng.random((n, 1), "float32") < _SHARE_WITH_GIVEN_COLUMNS
+        )
         given = (rng.random((n, encoding.n_slots), "float32") < chances) & ~np.isnan(codes[:, 0])
         given[:, len(encoding.valued) :] |= given[:, encoding.flagged]
         velocity = x_1[:, :n_numeric] - x_0[:, :n_numeric]

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from keras_gen import checks
+from keras_gen.flow.recipe import LOW_DIMENSION
 from keras_gen.tabular.columns import Column
 
 _MOST_INPUTS = 10_000
@@ -58,6 +59,11 @@ class Encoding:
     @property
     def n_slots(self) -> int:
         return len(self.valued) + len(self.flagged)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the methods for low dimensions pay off: waves of x, and late times."""
+        return self.size <= LOW_DIMENSION
 
     def check_size(self) -> None:
         if not self.valued:

@@ -30,7 +30,10 @@ class Marginal:
         values = distinct[kept, None] + [-step / 2, step / 2]
         scores = ndtri(shares[kept])
         alone = (counts[kept] == 1) & (kept > 0) & (kept < len(distinct) - 1)
-        values[alone], scores[alone] = distinct[kept[alone], None], ndtri(shares[kept[alone]].mean(1))[:, None]
+        values[alone], scores[alone] = (
+            distinct[kept[alone], None],
+            ndtri(shares[kept[alone]].mean(1))[:, None],
+        )
         top = np.sort(counts)[::-1]
         spiked = len(top) == 1 or bool(top[0] > max(0.02 * n, 4 * top[min(2, len(top) - 1)], 9))
         return cls(np.maximum.accumulate(values.ravel()), scores.ravel(), step, spiked)
@@ -42,12 +45,18 @@ class Marginal:
         values, scores = self.values, self.scores
         right = np.clip(np.searchsorted(values, x, side), 1, len(values) - 1)  # type: ignore[call-overload]
         width = values[right] - values[right - 1]
-        part = np.divide(x - values[right - 1], width, np.full(len(x), 1.0 * (side == "right")), where=width > 0)
+        part = np.divide(
+            x - values[right - 1], width, np.full(len(x), 1.0 * (side == "right")), where=width > 0
+        )
         inside = scores[right - 1] + part * (scores[right] - scores[right - 1])
         nearest = np.clip(x, values[0], values[-1])
         # Outside the known range, the scores go on at their average slope.
         slope = np.ptp(scores) / (np.ptp(values) or np.inf)
-        return np.where(x == nearest, inside, np.where(x < nearest, scores[0], scores[-1]) + slope * (x - nearest))
+        return np.where(
+            x == nearest,
+            inside,
+            np.where(x < nearest, scores[0], scores[-1]) + slope * (x - nearest),
+        )
 
     def value(self, z: np.ndarray) -> np.ndarray:
         """Within the range seen, but not yet rounded."""

@@ -17,13 +17,13 @@ from keras_gen.io.names import matching_name
 from keras_gen.solvers import Integrator
 from keras_gen.tabular import planning
 from keras_gen.tabular.columns import Column
-from keras_gen.tabular.dataset import Q
 from keras_gen.tabular.network import TableField
 from keras_gen.training.losses import WeightedLoss
 from keras_gen.training.model import GenerativeModel
 from keras_gen.training.plan import Job, Plan
 
 _PART_VALUES = 2**21
+_SOLVER_STEPS = 12
 
 
 @keras.saving.register_keras_serializable("keras_gen")
@@ -66,12 +66,19 @@ class TabularFlow(GenerativeModel):
         """The type of each column, with "ignore" for those that were not learned."""
         self.require_trained()
         encoding = self.learned.encoding
-        return {c.name: c.kind for c in encoding.columns} | dict.fromkeys(encoding.ignored, "ignore")
+        return {c.name: c.kind for c in encoding.columns} | dict.fromkeys(
+            encoding.ignored, "ignore"
+        )
 
     def make_layers(self) -> None:
         layout, rng = self.learned, np.random.default_rng(self.seed)
         self.field = TableField(
-            layout.encoding, layout.n_units, layout.n_layers, rng, layout.frequencies, layout.log_shares
+            layout.encoding,
+            layout.n_units,
+            layout.n_layers,
+            rng,
+            layout.frequencies,
+            layout.log_shares,
         )
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
@@ -100,15 +107,25 @@ class TabularFlow(GenerativeModel):
         return planning.held_out(self, job.data)
 
     def sample(
-        self, n: int, given: Mapping[Any, Any] | None = None, seed: int | None = None, steps: int | None = None
+        self,
+        n: int,
+        given: Mapping[Any, Any] | None = None,
+        seed: int | None = None,
+        steps: int | None = None,
     ) -> pd.DataFrame:
         """Exactly `n` new rows. `given` fixes columns to values, and the rest follow suit."""
         self.require_trained()
-        checks.result_size(checks.count("n", n, checks.MAX_SAMPLES), len(self.learned.encoding.columns))
+        checks.result_size(
+            checks.count("n", n, checks.MAX_SAMPLES), len(self.learned.encoding.columns)
+        )
         return pd.concat(self.sample_parts(n, given, seed, steps), ignore_index=True)
 
     def sample_parts(
-        self, n: int, given: Mapping[Any, Any] | None = None, seed: int | None = None, steps: int | None = None
+        self,
+        n: int,
+        given: Mapping[Any, Any] | None = None,
+        seed: int | None = None,
+        steps: int | None = None,
     ) -> Iterator[pd.DataFrame]:
         """The rows of `sample`, a part at a time, for more rows than fit in memory."""
         self.require_trained()
@@ -136,7 +153,11 @@ class TabularFlow(GenerativeModel):
         return column.name, column.exactly(value)
 
     def impute(
-        self, table: Any, draws: int | None = None, seed: int | None = None, steps: int | None = None
+        self,
+        table: Any,
+        draws: int | None = None,
+        seed: int | None = None,
+        steps: int | None = None,
     ) -> pd.DataFrame | list[pd.DataFrame]:
         """A copy of `table` with each gap drawn given the rest of its row; or `draws` copies.
 
@@ -150,10 +171,17 @@ class TabularFlow(GenerativeModel):
         codes = encoding.codes(frame)
         codes[..., len(encoding.valued) :] = 0  # ask for rows without gaps
         rows = np.flatnonzero(np.isnan(codes[:, 0]).any(axis=1))
-        copies, rng, size = [frame.copy() for _ in range(n_draws)], np.random.default_rng(seed), self._part_size()
+        copies, rng, size = (
+            [frame.copy() for _ in range(n_draws)],
+            np.random.default_rng(seed),
+            self._part_size(),
+        )
         if len(rows):
             wanted = np.tile(rows, n_draws)
-            parts = [self._complete(codes[wanted[i : i + size]], rng, steps) for i in range(0, len(wanted), size)]
+            parts = [
+                self._complete(codes[wanted[i : i + size]], rng, steps)
+                for i in range(0, len(wanted), size)
+            ]
             drawn = pd.concat(parts, ignore_index=True)
             for draw, copy in enumerate(copies):
                 part = drawn.iloc[draw * len(rows) : (draw + 1) * len(rows)].set_axis(rows)
@@ -165,32 +193,44 @@ class TabularFlow(GenerativeModel):
         return min(max(_PART_VALUES // self.learned.encoding.size // 1024, 1), 128) * 1024
 
     def _times(self, steps: int | None) -> np.ndarray:
-        steps = checks.optional_count("steps", steps, checks.MAX_SOLVER_STEPS) or Q["ss"]
-        return warp(np.linspace(0, 1, steps + 1), late=Q["late"])
+        steps = checks.optional_count("steps", steps, checks.MAX_SOLVER_STEPS) or _SOLVER_STEPS
+        return warp(np.linspace(0, 1, steps + 1), late=self.learned.encoding.is_small)
 
-    def _complete(self, codes: np.ndarray, rng: np.random.Generator, steps: int | None) -> pd.DataFrame:
+    def _complete(
+        self, codes: np.ndarray, rng: np.random.Generator, steps: int | None
+    ) -> pd.DataFrame:
         """Rows whose slots are drawn where `codes` has NaN."""
         encoding = self.learned.encoding
         known, given = encoding.vectors(codes, rng), ~np.isnan(codes[:, 0])
-        integrator = self.cached("sample", lambda: Integrator(self.field.velocity, self, self.learned.n_units))
-        ends = integrator(rng.standard_normal(known.shape, "float32"), self._times(steps), [known, given])
+        integrator = self.cached(
+            "sample", lambda: Integrator(self.field.velocity, self, self.learned.n_units)
+        )
+        ends = integrator(
+            rng.standard_normal(known.shape, "float32"), self._times(steps), [known, given]
+        )
         return encoding.table(np.where(given[:, encoding.slot_of_input], known, ends))
 
     def log_prob(self, table: Any, steps: int | None = None, seed: int | None = 0) -> np.ndarray:
         """The log density of each row of a table whose columns are all continuous."""
         self.require_trained()
         encoding, frame = self.learned.encoding, planning.as_frame(table)
-        if reasons := [f"{c.name!r} {c.why_no_density}" for c in encoding.columns if c.why_no_density]:
+        if reasons := [
+            f"{c.name!r} {c.why_no_density}" for c in encoding.columns if c.why_no_density
+        ]:
             raise ValueError(
                 f"Only a table of continuous numbers has a density, and here {'; '.join(reasons[:8])}."
             )
         encoding.require_columns(frame)
         parts = []
         for column in encoding.numeric:
-            numbers = checks.finite_rows(f"Column {column.name!r}", column.numbers(frame[column.name]))
+            numbers = checks.finite_rows(
+                f"Column {column.name!r}", column.numbers(frame[column.name])
+            )
             parts.append(column.marginal.score_and_log_slope(numbers))
         z, log_slopes = np.transpose(parts, (1, 2, 0))
-        density = self.cached("density", lambda: Density(self.field.velocity, self, self.learned.n_units))
+        density = self.cached(
+            "density", lambda: Density(self.field.velocity, self, self.learned.n_units)
+        )
         nothing = np.broadcast_to(np.float32(0), z.shape)
         start, change = density(z, self._times(steps), [nothing, nothing], seed=seed)
         return gaussian_log_prob(start) + change + log_slopes.sum(axis=1)

@@ -11,11 +11,14 @@ from keras import ops
 from keras_gen.backend.compiling import Tensor
 from keras_gen.flow.networks import ResidualMLP
 from keras_gen.flow.paths import LinearPath, combine
-from keras_gen.tabular.dataset import Q
 from keras_gen.tabular.encoding import Encoding
 
 _PATH = LinearPath()
+_HEIGHT = 2.0  # of a one-hot end point: categories settle a little before numbers do
 _CERTAIN = 6.0  # a signal-to-noise ratio beyond which a category is plain to see
+_BOUND = 25.0  # on logits, so that exp needs no maximum taken within each slot
+_PAIR_GAIN = 0.3
+_MOST_PAIRED_LEVELS = 2500
 
 
 class TableField(keras.Layer):
@@ -29,55 +32,65 @@ class TableField(keras.Layer):
         log_shares: np.ndarray,
     ) -> None:
         super().__init__(autocast=False)
-        self.n = n = len(encoding.numeric)
-        self.has_levels = encoding.size > n
-        self.inputs_of_slot = np.eye(encoding.n_slots, dtype="float32")[:, encoding.slot_of_input]
-        self.log_shares = self.add_weight((encoding.size,), "zeros", trainable=False, autocast=False)
-        self.log_shares.assign(np.append(np.zeros(n), log_shares).astype("float32"))
-        self.network = ResidualMLP(encoding.size, encoding.n_slots, n_units, n_layers, rng, frequencies)
+        self.n, self.n_levels = len(encoding.numeric), len(log_shares)
+        self.membership = np.eye(encoding.n_slots, dtype="float32")[:, encoding.slot_of_input]
+        self.network = ResidualMLP(
+            encoding.size, encoding.n_slots, n_units, n_layers, rng, frequencies
+        )
+        self.pairs = None
+        if self.n_levels:
+            self.log_shares = self.add_weight(
+                (self.n_levels,), "zeros", trainable=False, autocast=False
+            )
+            self.log_shares.assign(log_shares.astype("float32"))
+        if 0 < self.n_levels <= _MOST_PAIRED_LEVELS:
+            self.pairs = self.add_weight((self.n_levels,) * 2, "zeros", autocast=False)
         self.built = True
 
-    def _constant(self, array: np.ndarray) -> Tensor:
-        return ops.convert_to_tensor(np.ascontiguousarray(array))
-
     def _slot_sums(self, levels: Tensor) -> Tensor:
-        return ops.matmul(levels, self._constant(self.inputs_of_slot[self.n :, self.n :].T))
+        return ops.matmul(levels, self.membership[self.n :, self.n :].T.copy())
 
-    def _softmax(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Within each slot, and the slots' totals. The logits are bounded, so exp is safe."""
+    def _softmax(self, logits: Tensor) -> Tensor:
         weights = ops.exp(logits)
-        totals = self._slot_sums(weights)
-        return weights * ops.matmul(1 / totals, self._constant(self.inputs_of_slot[self.n :, self.n :])), totals
+        return weights * ops.matmul(
+            1 / self._slot_sums(weights), self.membership[self.n :, self.n :].copy()
+        )
 
     def _predict(self, x: Tensor, t: Tensor, known: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
         """The velocity of the numbers, and the logits of the categories."""
-        n, seen = self.n, x
-        if self.has_levels:
+        n, seen, logits = self.n, x, None
+        is_given = ops.matmul(given, self.membership)
+        if self.n_levels:
             # What x_t says of each category by Bayes' rule alone; the network adds the rest.
-            precision = 1 / ops.square(ops.maximum(1 - t, Q["amp"] * t / _CERTAIN))
-            evidence = ops.clip(Q["amp"] * t * precision * (x[:, n:] - Q["amp"] * t / 2), -25.0, 25.0)
-            evidence = evidence + self.log_shares[n:]
-            seen = ops.concatenate([x[:, :n], self._softmax(evidence)[0]], axis=1)
-        seen = seen + ops.matmul(given, self._constant(self.inputs_of_slot)) * (known - seen)
-        output = self.network({"x": seen, "t": t, "condition": given})
-        velocity = output[:, :n] + _PATH.gaussian_gain(t, ops) * x[:, :n]
-        return velocity, evidence + ops.clip(output[:, n:], -25.0, 25.0) if self.has_levels else None
+            signal = _HEIGHT * t
+            precision = 1 / ops.square(ops.maximum(1 - t, signal / _CERTAIN))
+            evidence = ops.clip(signal * precision * (x[:, n:] - signal / 2), -_BOUND, _BOUND)
+            logits = evidence + self.log_shares
+            seen = ops.concatenate([x[:, :n], self._softmax(logits)], axis=1)
+        output = self.network({"x": seen + is_given * (known - seen), "t": t, "condition": given})
+        if self.n_levels:
+            rest = output[:, n:]
+            if self.pairs is not None:  # evidence adds up across columns that imply one another
+                rest = rest + _PAIR_GAIN * ops.matmul(evidence * (1 - is_given[:, n:]), self.pairs)
+            logits = logits + ops.clip(rest, -_BOUND, _BOUND)
+        return output[:, :n] + _PATH.gaussian_gain(t, ops) * x[:, :n], logits
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
         """The loss of each slot."""
         x_1, t, losses = inputs["x_1"], inputs["t"], []
-        amp = ops.convert_to_tensor(np.where(np.arange(x_1.shape[1]) < self.n, 1, Q["amp"]).astype("float32"))
-        x_t = combine(_PATH.coefficients(t, ops), x_1 * amp, inputs["x_0"], None)
+        heights = ops.convert_to_tensor([1.0] * self.n + [_HEIGHT] * self.n_levels, "float32")
+        x_t = combine(_PATH.coefficients(t, ops), x_1 * heights, inputs["x_0"], None)
         velocity, logits = self._predict(x_t, t, x_1, inputs["given"])
         if self.n:
             losses.append(ops.square(velocity - inputs["velocity"]))
-        if self.has_levels:
-            losses.append(Q["cw"] * (ops.log(self._softmax(logits)[1]) - self._slot_sums(logits * x_1[:, self.n :])))
+        if self.n_levels:
+            chosen = self._slot_sums(logits * x_1[:, self.n :])
+            losses.append(ops.log(self._slot_sums(ops.exp(logits))) - chosen)
         return ops.concatenate(losses, axis=1)
 
     def velocity(self, x: Tensor, t: Tensor, known: Tensor, given: Tensor) -> Tensor:
         velocity, logits = self._predict(x, t, known, given)
-        if not self.has_levels:
+        if not self.n_levels:
             return velocity
-        toward_end = (Q["amp"] * self._softmax(logits)[0] - x[:, self.n :]) / (1 - t)
+        toward_end = (_HEIGHT * self._softmax(logits) - x[:, self.n :]) / (1 - t)
         return ops.concatenate([velocity, toward_end], axis=1)

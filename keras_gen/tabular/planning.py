@@ -10,12 +10,12 @@ import pandas as pd
 
 from keras_gen import checks
 from keras_gen.flow.networks import choose_frequencies
-from keras_gen.flow.recipe import LOW_DIMENSION, default_steps, likelihood_weights
+from keras_gen.flow.recipe import default_steps, likelihood_weights
 from keras_gen.io import large
 from keras_gen.io.names import matching_name
 from keras_gen.io.reading import read_table
 from keras_gen.tabular.columns import infer_kind, learn_column
-from keras_gen.tabular.dataset import Q, TableDataset
+from keras_gen.tabular.dataset import TableDataset
 from keras_gen.tabular.encoding import Encoding
 from keras_gen.training.batches import split_rows
 from keras_gen.training.losses import loss_on
@@ -77,19 +77,18 @@ def plan_table(model: Model, job: Job) -> Plan:
     if not model.built:
         model.adopt(_layout(model, encoding, codes))
 
-    n_rows, low = len(codes), encoding.size <= LOW_DIMENSION
-    steps = default_steps(n_rows, conditional=False) * (1.5 if low else Q["steps"] / 52)
-    steps = max(int(steps), 2000)
-    batch_size = job.batch_size or (Q["batch"] if n_rows > 1000 else 256)
+    n_rows = len(codes)
+    steps = max(int(default_steps(n_rows, False) * (1.5 if encoding.is_small else 0.7)), 2000)
+    batch_size = job.batch_size or (512 if n_rows > 1000 else 256)
     data = TableDataset(encoding, codes, None, batch_size, epoch_length(steps), model.seed)
-    plan = Plan(data, steps, adam(0.005 if low else Q["lr"], Q["wd"]), tolerance=Q["tol"])
+    plan = Plan(data, steps, adam(0.005), tolerance=0.01)
     if job.validation_data is not None:
         plan.validation = held_out(model, job.validation_data)
     elif job.validation_split:
         plan.validation = _hold_out(data, math.ceil(job.validation_split * n_rows))
     if job.may_hold_out and n_rows >= 30 and n_rows * encoding.n_slots < model.count_params():
         watched = plan.validation or _hold_out(data, min(max(n_rows // 8, 10), 1000))
-        plan.score = loss_on(model, watched, likelihood_weights(late=True))
+        plan.score = loss_on(model, watched, likelihood_weights(encoding.is_small))
     return plan
 
 
@@ -114,12 +113,14 @@ def _layout(model: Model, encoding: Encoding, codes: np.ndarray) -> TableLayout:
     sample = codes[:: len(codes) * encoding.size // 2**24 + 1]
     vectors, n = encoding.vectors(sample, np.random.default_rng(0)), len(encoding.numeric)
     log_shares = np.log((vectors[:, n:].sum(axis=0) + 0.5) / len(vectors))
-    frequencies = choose_frequencies(vectors[:, :n]) if 1 < n and encoding.size <= LOW_DIMENSION else None
+    frequencies = choose_frequencies(vectors[:, :n]) if 1 < n and encoding.is_small else None
     if encoding.size <= 4:
         units, layers = 64, 4
-    elif len(codes) < 5000 or encoding.size <= LOW_DIMENSION:
+    elif len(codes) < 5000 or encoding.is_small:
         units, layers = 96, 3
     else:
-        units, layers = Q["units"], Q["layers"]
+        units, layers = 192, 3
     units = max(units, min(32 * math.ceil(1.5 * encoding.n_slots / 32), 1024))
-    return TableLayout(encoding, model.n_units or units, model.n_layers or layers, log_shares, frequencies)
+    return TableLayout(
+        encoding, model.n_units or units, model.n_layers or layers, log_shares, frequencies
+    )

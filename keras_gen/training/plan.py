@@ -1,7 +1,7 @@
 """How a model wants to be trained where the user has not said."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,13 +70,21 @@ class WarmupDecay(keras.optimizers.schedules.LearningRateSchedule):
         return {"peak": self.peak, "steps": self.steps}
 
 
-def adam(peak: float, weight_decay: float | None = None) -> Callable[[int], keras.Optimizer]:
+def adam(
+    peak: float, weight_decay: float | None = None, spared: Sequence[keras.Variable] = ()
+) -> Callable[[int], keras.Optimizer]:
     """Adam with weights averaged over about the last 2% of the steps."""
-    return lambda steps: keras.optimizers.Adam(
-        WarmupDecay(peak, steps),
-        beta_2=0.99,
-        weight_decay=weight_decay,
-        global_clipnorm=1.0,
-        use_ema=True,
-        ema_momentum=1 - 1 / (1 + 0.02 * steps),
-    )
+
+    def make(steps: int) -> keras.Optimizer:
+        optimizer = keras.optimizers.Adam(
+            WarmupDecay(peak, steps),
+            beta_2=0.99,
+            weight_decay=weight_decay,
+            global_clipnorm=1.0,
+            use_ema=True,
+            ema_momentum=1 - 1 / (1 + 0.02 * steps),
+        )
+        optimizer.exclude_from_weight_decay(list(spared))
+        return optimizer
+
+    return make

@@ -1,0 +1,190 @@
+import io
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_gen as kg
+from keras_gen.cli.main import main
+from tests import zoo
+
+import keras  # isort: skip
+
+once = pytest.mark.once
+BACKEND = ["--backend", keras.backend.backend()]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """A command in this process, in a folder with a table, a series and a model."""
+    monkeypatch.chdir(tmp_path)
+    zoo.TABLE.to_csv("table.csv", index=False)
+    zoo.DATED.rename_axis("Date").rename("Sales").to_csv("series.csv")
+    zoo.trained("table").save("model.keras")
+
+    def run(line, code=0):
+        capsys.readouterr()
+        assert main([*line.split(), *BACKEND]) == code, capsys.readouterr().err
+        return capsys.readouterr()
+
+    return run
+
+
+def frame(result):
+    return pd.read_csv(io.StringIO(result.out))
+
+
+def test_fit_and_sample_in_a_real_process_print_only_what_is_ours(tmp_path):
+    pd.DataFrame(zoo.POINTS, columns=["x", "y"]).to_csv(tmp_path / "x.csv", index=False)
+    command = ["-m", "keras_gen", "fit", "-", "-o", tmp_path / "m.keras", "--epochs", 1, *BACKEND]
+    fit = zoo.run_python(*command, input=(tmp_path / "x.csv").read_text())
+    assert (fit.returncode, fit.stdout) == (0, ""), fit.stderr
+    assert {line.split()[0] for line in fit.stderr.splitlines() if line} == {
+        "Training:",
+        "Columns:",
+        "Saved",
+    }
+    sample = zoo.run_python(
+        "-m", "keras_gen", "sample", tmp_path / "m.keras", "-n", 5, "--seed", 1, *BACKEND
+    )
+    assert sample.stderr == ""
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(sample.stdout)), kg.load(tmp_path / "m.keras").sample(5, seed=1)
+    )
+
+
+@once
+def test_table_commands(run):
+    rows = frame(run("sample model.keras -n 30 --given sex=male --given year=2008"))
+    assert list(rows) == list(zoo.TABLE) and len(rows.query("sex == 'male' and year == 2008")) == 30
+    filled = frame(run("impute model.keras table.csv --draws 2"))
+    assert filled.shape == (688, 9) and filled.notna().all().all()
+    assert (
+        "Verdict: fail" in run("evaluate model.keras table.csv --target species").out
+    )  # it is barely trained
+    assert os.path.getsize("report.html") > 10_000
+
+    np.save("points.npy", zoo.POINTS)
+    run("fit points.npy -o points.keras --epochs 1")
+    expected = kg.load("points.keras").log_prob(kg.read_table("points.npy"))
+    np.testing.assert_allclose(frame(run("score points.keras points.npy"))["log_density"], expected)
+
+
+@once
+def test_series_commands(run):
+    picked = run(
+        "forecast series.csv --horizon 4 --seed 0 --save f.keras --plot f.png --quantiles 0.05,0.95"
+    )
+    assert "Picked" in picked.err and os.path.getsize("f.png") > 5000
+    result = frame(picked)
+    assert list(result) == ["ds", "mean", "q0.05", "q0.95"] and result["ds"][0] == "2020-06-09"
+    np.testing.assert_allclose(result["mean"], [10, 13, 10, 7], atol=1.5)
+    assert (
+        run("forecast series.csv --horizon 4 --seed 0 --model f.keras --quantiles 0.05 0.95").out
+        == picked.out
+    )
+    scores = frame(run("backtest series.csv --horizon 4 --model ar --season 4")).set_index("model")
+    assert scores.loc["CausalConvAR", "MASE"] < scores.loc["naive", "MASE"]
+
+
+@once
+def test_a_long_file_with_its_own_names_and_covariates(run):
+    price = np.random.default_rng(0).normal(size=100)
+    table = pd.DataFrame(
+        {
+            "Shop": ["007", "008"] * 50,
+            "Year": np.arange(100) // 2 + 1950,
+            "Price": price,
+            "Sold": 5 * price,
+        }
+    )
+    table[:96].to_csv("past.csv", sep=";", decimal=",", index=False)
+    table[96:].drop(columns="Sold").to_csv("future.csv", index=False)
+    result = run("forecast past.csv --horizon 2 --future future.csv --model ar")
+    assert result.out.splitlines()[1].startswith("007,1998,")
+    np.testing.assert_allclose(frame(result)["mean"], 5 * price[[96, 98, 97, 99]], atol=1e-6)
+
+
+@once
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit missing.csv -o m.keras", "no such file"),
+        ("fit table.csv -o nowhere/m.keras", "does not exist"),
+        ("fit table.csv -o m.h5", "must end in '.keras'"),
+        ("fit table.csv -o m.keras --type wings=number", "Unknown column 'wings'"),
+        ("impute model.keras table.csv -o table.csv", "also uses it"),
+        ("impute model.keras series.csv", "columns differ"),
+        ("sample table.csv", "not a model file"),
+        ("sample model.keras -n 99999999999", "limit"),
+        ("sample model.keras --given sex=x", "'female', 'male'"),
+        ("score model.keras table.csv", "continuous numbers"),
+        ("forecast series.csv --horizon 0", "at least 1"),
+        ("forecast series.csv --horizon 3 --model arima", "'ar', 'wavenet'"),
+        ("forecast series.csv --horizon 3 --model model.keras", "does not forecast"),
+        ("forecast series.csv --horizon 3 --value profit", "'Date', 'Sales'"),
+        ("backtest series.csv --horizon 100", "too short"),
+    ],
+)
+def test_a_mistake_gives_one_message(run, line, message):
+    result = run(line, code=1)
+    assert result.out == "" and result.err.count("error:") == 1 and "Training" not in result.err
+    assert message in result.err.splitlines()[-1]
+
+
+def start(line):
+    command = [sys.executable, "-m", "keras_gen", *line.split(), *BACKEND]
+    environment = {**os.environ, "PYTHONPATH": str(zoo.ROOT)}
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment
+    )
+
+
+@once
+def test_a_closed_pipe_ends_quietly(run):
+    with start("sample model.keras -n 200000") as process:
+        assert process.stdout.readline().startswith("species")
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 0)
+
+
+@once
+def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(run, tmp_path):
+    line = "fit table.csv -o m.keras --epochs 25 --seed 0"
+    with start(line) as process:
+        while process.poll() is None and not list(tmp_path.glob("m.keras.backup-*/*.json")):
+            time.sleep(0.02)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read() and process.wait() == 130
+    assert len(kg.load("m.partial.keras").sample(3)) == 3
+    assert "Resuming" in run(line).err
+    run(line.replace("m.keras", "whole.keras"))
+    assert run("sample m.keras --seed 0").out == run("sample whole.keras --seed 0").out
+    assert sorted(path.name for path in tmp_path.glob("m.*")) == ["m.keras"]
+
+
+@once
+def test_help_loads_no_framework():
+    code = "import sys, keras_gen.cli.main as m; m.make_parser().format_help(); print(*sys.modules)"
+    assert not {"keras", "jax", "numpy", "pandas"} & set(zoo.run_python("-c", code).stdout.split())
+
+
+@once
+@pytest.mark.parametrize(
+    ("configured", "asked", "expected"),
+    [("absent", "", "jax"), ("jax", "", ""), ("jax", "torch", "torch")],
+)
+def test_the_backend_is_one_that_is_installed(tmp_path, configured, asked, expected):
+    (tmp_path / "keras.json").write_text(f'{{"backend": "{configured}"}}')
+    code = "import os, keras_gen; print(os.environ['KERAS_BACKEND'])"
+    assert (
+        zoo.run_python(
+            "-c", code, env={"KERAS_HOME": str(tmp_path), "KERAS_BACKEND": asked}
+        ).stdout.strip()
+        == expected
+    )

@@ -1,0 +1,142 @@
+"""What every model promises."""
+
+import zipfile
+
+import numpy as np
+import pytest
+
+import keras_gen as kg
+from tests import matrix, zoo
+
+import keras  # isort: skip
+
+every_model = pytest.mark.parametrize("name", zoo.MODELS)
+HERE = keras.backend.backend()
+
+
+@every_model
+def test_fit_needs_no_compile_and_lowers_the_loss(name):
+    entry = zoo.MODELS[name]
+    model = entry.make()
+    history = model.fit(entry.data, epochs=4, steps_per_epoch=25, validation_split=0.2, verbose=0)
+    assert isinstance(model, keras.Model)
+    assert isinstance(history, keras.callbacks.History)
+    assert history.epoch == [0, 1, 2, 3]
+    assert history.history["loss"][-1] < history.history["loss"][0]
+    assert np.isfinite(history.history["val_loss"]).all()
+
+
+@every_model
+def test_a_seed_fixes_training_and_sampling(name):
+    entry, model = zoo.MODELS[name], zoo.trained(name)
+    np.testing.assert_array_equal(entry.output(entry.trained()), entry.output(model))
+    assert not np.allclose(entry.output(model, seed=1), entry.output(model), equal_nan=True)
+
+
+@every_model
+def test_an_untrained_model_says_so(name):
+    entry = zoo.MODELS[name]
+    with pytest.raises(ValueError, match="not trained yet"):
+        entry.output(entry.make())
+
+
+@every_model
+def test_samples_follow_the_weights(name, tmp_path):
+    entry = zoo.MODELS[name]
+    model = entry.trained()
+    first = entry.output(model)
+    model.save_weights(tmp_path / "first.weights.h5")
+    model.fit(entry.data, **zoo.QUICK)
+    second = entry.output(model)
+    assert not np.array_equal(first, second, equal_nan=True)
+    model.set_weights([weights * 0.5 for weights in model.get_weights()])
+    assert not np.allclose(second, entry.output(model), equal_nan=True)
+    model.load_weights(tmp_path / "first.weights.h5")
+    np.testing.assert_array_equal(entry.output(model), first)
+
+
+@every_model
+def test_a_loaded_model_trains_on_like_the_original(name, tmp_path):
+    entry = zoo.MODELS[name]
+    model = entry.trained()
+    model.save(tmp_path / "model.keras")
+    assert sorted(zipfile.ZipFile(tmp_path / "model.keras").namelist()) == [
+        "config.json",
+        "metadata.json",
+        "model.weights.h5",
+    ]
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    for each in (model, loaded):
+        each.fit(entry.data, **zoo.QUICK)
+    np.testing.assert_array_equal(entry.output(loaded), entry.output(model))
+
+
+@pytest.mark.parametrize("hop", [1, 2])
+def test_files_give_the_same_samples_and_loss_on_the_other_backends(hop, tmp_path):
+    other = matrix.BACKENDS[(matrix.BACKENDS.index(HERE) + hop) % 3]
+    matrix.require_backend(other)
+    names = zoo.ALL if hop == 1 else zoo.MODELS
+    for name in names:
+        zoo.trained(name).save(tmp_path / f"{name}.keras")
+    run = zoo.run_python("-m", "tests.reload", tmp_path, *names, backend=other)
+    assert run.returncode == 0, run.stderr
+    there = np.load(tmp_path / "results.npz")
+    for name, entry in names.items():
+        model = zoo.trained(name)
+        np.testing.assert_allclose(there[name], entry.output(model), 1e-3, 1e-3, err_msg=name)
+        if name in zoo.MODELS:
+            assert there[f"{name} loss"] == pytest.approx(
+                model.evaluate(entry.data, verbose=0), 1e-4
+            )
+            assert there[f"{name} jit"] == (other != "torch")
+
+
+@every_model
+def test_files_of_format_1_keep_their_samples(name):
+    folder = zoo.ROOT / "tests" / "fixtures" / "format_1"
+    output = zoo.MODELS[name].output(kg.load(folder / f"{name}.keras"))
+    np.testing.assert_allclose(output, np.load(folder / f"{name}.npy"), 1e-3, 1e-3)
+
+
+class InterruptAt(keras.callbacks.Callback):
+    def __init__(self, epoch):
+        super().__init__()
+        self.epoch = epoch
+
+    def on_epoch_begin(self, epoch, logs=None):
+        if epoch == self.epoch:
+            import signal
+
+            signal.raise_signal(signal.SIGINT)
+
+
+@every_model
+def test_an_interrupted_fit_is_usable_and_resumes_to_the_same_result(name, tmp_path):
+    entry, options = zoo.MODELS[name], {"epochs": 4, "steps_per_epoch": 10, "verbose": 0}
+    model = entry.make()
+    with pytest.raises(KeyboardInterrupt):
+        backup = keras.callbacks.BackupAndRestore(str(tmp_path))
+        model.fit(entry.data, callbacks=[backup, InterruptAt(2)], **options)
+    assert all(np.isfinite(weights).all() for weights in model.get_weights())
+    assert entry.output(model).size
+
+    resumed, backup = entry.make(), keras.callbacks.BackupAndRestore(str(tmp_path))
+    assert resumed.fit(entry.data, callbacks=[backup], **options).epoch == [2, 3]
+    np.testing.assert_array_equal(entry.output(resumed), entry.output(entry.trained(**options)))
+
+
+@pytest.mark.parametrize("name", ["flow", "wavenet", "table"])
+@pytest.mark.parametrize(
+    "policy", ["mixed_bfloat16", pytest.param("mixed_float16", marks=pytest.mark.once)]
+)
+def test_mixed_precision_gives_nearly_the_same_loss(name, policy):
+    entry = zoo.MODELS[name]
+    keras.config.set_dtype_policy(policy)
+    try:
+        model = entry.trained()
+    finally:
+        keras.config.set_dtype_policy("float32")
+    assert any(layer.compute_dtype != "float32" for layer in model.layers)
+    expected = zoo.trained(name).evaluate(entry.data, verbose=0)
+    assert model.evaluate(entry.data, verbose=0) == pytest.approx(expected, rel=0.05)
+    assert entry.output(model).shape == entry.output(zoo.trained(name)).shape

@@ -1,0 +1,140 @@
+"""Every model, with default and with other options, behind one interface."""
+
+import functools
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import keras_gen as kg
+
+ROOT = Path(__file__).parent.parent
+QUICK = {"epochs": 2, "steps_per_epoch": 10, "verbose": 0}
+RNG = np.random.default_rng(0)
+POINTS = kg.datasets.datasaurus(300, seed=0)
+IMAGES = RNG.normal(size=(40, 4, 4))
+SERIES = 10 + 3 * np.sin(np.arange(160) * np.pi / 2) + RNG.normal(size=160)
+COUNTS = RNG.poisson(0.8, 160)
+COVARIATE = RNG.normal(size=(160, 1))
+DATED = pd.Series(SERIES, pd.date_range("2020-01-01", periods=160))
+TABLE = kg.datasets.penguins()
+
+
+@dataclass
+class Entry:
+    make: Callable
+    data: object
+    fit: dict = field(default_factory=dict)
+    ask: dict = field(default_factory=dict)
+
+    def trained(self, **options):
+        model = self.make()
+        model.fit(self.data, **self.fit, **{**QUICK, **options})
+        return model
+
+    def output(self, model, seed=0):
+        """Seeded samples as an array of numbers."""
+        if hasattr(model, "forecast"):
+            return model.forecast(self.data, 6, n_paths=8, seed=seed, **self.ask).paths
+        rows = model.sample(**{"n": 8, **self.ask}, seed=seed)
+        if isinstance(rows, pd.DataFrame):
+            return rows.map(lambda v: len(v) if isinstance(v, str) else v).to_numpy(float)
+        return rows
+
+
+def own_network():
+    import keras
+
+    x, t = keras.Input((2,), name="x"), keras.Input((1,), name="t")
+    hidden = keras.layers.Dense(8, "tanh")(keras.layers.Concatenate()([x, t]))
+    return keras.Model({"x": x, "t": t}, keras.layers.Dense(2)(hidden))
+
+
+def flow(**options):
+    return lambda: kg.FlowMatching(**{"n_units": 8, "n_layers": 1, "seed": 0, **options})
+
+
+def wavenet(**options):
+    return lambda: kg.WaveNet(**{"season": 4, "n_units": 8, "n_layers": 2, "seed": 0, **options})
+
+
+MODELS = {
+    "flow": Entry(lambda: kg.FlowMatching(seed=0), POINTS),
+    "ar": Entry(lambda: kg.CausalConvAR(order=2, seed=0), SERIES),
+    "wavenet": Entry(wavenet(), SERIES),
+    "table": Entry(lambda: kg.TabularFlow(n_units=16, n_layers=1, seed=0), TABLE),
+}
+VARIANTS = {
+    "mlp": Entry(
+        flow(network="mlp", standardize=False, path=kg.LinearPath(0.1), time_sampling="late"),
+        POINTS,
+    ),
+    "conv": Entry(
+        flow(network="conv", path="cosine", condition_dropout=0.3),
+        IMAGES,
+        {"label": ["a", "b"] * 20},
+        {"label": "b", "guidance": 2.0},
+    ),
+    "own network": Entry(
+        lambda: kg.FlowMatching(network=own_network(), path="variance_preserving"), POINTS
+    ),
+    "bridge": Entry(
+        flow(
+            path=kg.BrownianBridge(0.2), coupling=kg.Sinkhorn(0.1, 32), base=kg.UniformBase(-2, 3)
+        ),
+        POINTS,
+    ),
+    "transport": Entry(
+        flow(coupling=kg.OptimalTransport(16)),
+        POINTS,
+        {"condition": POINTS[:, :1]},
+        {"condition": [0.5]},
+    ),
+    "paired": Entry(flow(coupling="paired"), POINTS, {"x_0": -POINTS}, {"x_0": POINTS[:8]}),
+    "var": Entry(
+        lambda: kg.CausalConvAR(
+            intercept=False, standardize=False, max_order=3, criterion="aic", season=4
+        ),
+        np.column_stack([SERIES, COUNTS]),
+        {"covariates": COVARIATE},
+        {"future": COVARIATE[:6]},
+    ),
+    "calendar": Entry(
+        wavenet(season=None, head="gaussian"),
+        DATED,
+        {"covariates": COVARIATE},
+        {"future": COVARIATE[:6]},
+    ),
+    "mixture": Entry(wavenet(head="mixture"), [SERIES, SERIES[:90]], {"static": [[1.0], [2.0]]}),
+    "counts": Entry(wavenet(head="negative_binomial"), COUNTS),
+    "quantized": Entry(wavenet(head="quantized"), SERIES),
+    "flow head": Entry(wavenet(head="flow"), np.column_stack([SERIES, SERIES[::-1]])),
+    "typed table": Entry(
+        lambda: kg.TabularFlow({"year": "category", "island": "ignore"}, 8, 1),
+        TABLE,
+        ask={"given": {"sex": "male"}},
+    ),
+}
+ALL = {**MODELS, **VARIANTS}
+
+
+@functools.cache
+def trained(name):
+    """Shared between tests, which must leave it as it is."""
+    return ALL[name].trained()
+
+
+def run_python(*arguments, backend=None, env=None, **options):
+    settings = {
+        **os.environ,
+        "PYTHONPATH": str(ROOT),
+        **({"KERAS_BACKEND": backend} if backend else {}),
+    }
+    command = [sys.executable, *map(str, arguments)]
+    options = {"capture_output": True, "text": True, "timeout": 900, **options}
+    return subprocess.run(command, env={**settings, **(env or {})}, **options)
