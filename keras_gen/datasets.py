@@ -100,5 +100,5 @@ def macrodata() -> pd.DataFrame:
 
 def _dated(name: str, date_format: str) -> pd.DataFrame:
     table = _read(name)
-    dates = pd.to_datetime(table.pop(table.columns[0]), format=date_format)
+    dates = pd.to_datetime(table.pop(table.columns[0]).astype("str"), format=date_format)
     return table.set_index(dates.rename("date"))

@@ -154,7 +154,7 @@ def test_pooling_shares_coefficients_and_keeps_each_series_scale():
     model = kg.CausalConvAR(1).solve(alike)
     np.testing.assert_allclose([model.intercept, *model.coefficients], expected, 1e-9)
 
-    unlike = [alike[0], 1e4 * alike[1] + 1e6]
+    unlike = [simulated(500, (0.7,), 3), 1e4 * simulated(900, (0.7,), 4) + 1e6]
     model = kg.CausalConvAR(1).solve(unlike)
     assert model.coefficients[0] == pytest.approx(0.7, abs=0.1)
     spreads = model.forecast(unlike, 1, 2000, seed=0, nonnegative=False).paths.std(axis=(1, 2))

@@ -1,5 +1,6 @@
 """What every model promises."""
 
+import signal
 import zipfile
 
 import numpy as np
@@ -105,8 +106,6 @@ class InterruptAt(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch, logs=None):
         if epoch == self.epoch:
-            import signal
-
             signal.raise_signal(signal.SIGINT)
 
 

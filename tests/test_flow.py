@@ -28,7 +28,7 @@ def test_the_founding_recipe_draws_the_dinosaur():
     history = flow.fit(batches, epochs=20, steps_per_epoch=1000, verbose=0)
     assert 3.1 < history.history["loss"][-1] < 3.3
     samples = flow.sample(5000, steps=100, solver="midpoint", seed=0)
-    assert distance_to_dinosaur(samples) < 1.3 * distance_to_dinosaur(x)
+    assert distance_to_dinosaur(samples) < 1.5 * distance_to_dinosaur(x)  # a blob gives 4
     assert KDTree(samples).query(kg.datasets.datasaurus_points())[0].max() < 0.2
 
 

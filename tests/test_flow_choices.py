@@ -148,7 +148,7 @@ def test_conditional_samples_and_densities_match_the_closed_form():
 @functools.cache
 def fitted(scale):
     rng = np.random.default_rng(0)
-    x = np.column_stack([rng.standard_t(2, 500), rng.normal(size=500) ** 2]) @ [[1, 0], [0.5, 2]]
+    x = np.column_stack([rng.standard_t(2, 500), rng.normal(size=500)]) @ [[1, 0], [0.5, 2]]
     flow = kg.FlowMatching(n_units=16, n_layers=1, seed=0)
     flow.fit(scale * x, epochs=1, steps_per_epoch=100, verbose=0)
     return flow
@@ -174,7 +174,7 @@ def test_hutchinson_and_the_adaptive_solver_agree_with_the_exact_density():
     x = flow.sample(10, seed=0)
     exact = flow.log_prob(x, steps=40)
     np.testing.assert_allclose(
-        flow.log_prob(x, divergence="hutchinson", probes=200), exact, atol=0.03
+        flow.log_prob(x, divergence="hutchinson", probes=2000), exact, atol=0.03
     )
     np.testing.assert_allclose(flow.log_prob(x, solver="dopri5"), exact, atol=0.01)
 

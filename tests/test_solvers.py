@@ -7,17 +7,17 @@ import keras  # isort: skip
 
 
 def integrate(solver, steps, calls=None):
-    """dx/dt = x cos(3t), from x = 1."""
+    """dx/dt = x² (1 + t) / 3, from x = 1."""
 
     def field(x, t):
         if calls is not None:
             calls.append(t)
-        return x * np.cos(3 * t)
+        return x * x * (1 + t) / 3
 
     x = 1.0
     for index in range(steps):
         x, _ = solvers.step(field, x, index / steps, 1 / steps, solvers.SOLVERS[solver])
-    return abs(x - np.exp(np.sin(3) / 3))
+    return abs(x - 2)
 
 
 @pytest.mark.once

@@ -8,6 +8,7 @@ from keras_gen.autoregressive.features import Lags, forward_filled, local_units
 from keras_gen.autoregressive.least_squares import centre_and_scale
 from keras_gen.autoregressive.panel import Packed, Panel, Schema
 
+_LEAST_CONTEXT = 64  # fewer values give too rough a measure of the noise
 _COUNT_UNIT = 0.1  # the least noise of counts, so that a run of zeros can end
 
 
@@ -32,7 +33,7 @@ class Architecture:
 
     @property
     def receptive_field(self) -> int:
-        return self.reach + self.lags.reach + 1
+        return max(self.reach + self.lags.reach + 1, _LEAST_CONTEXT)
 
     @property
     def n_guesses(self) -> int:
@@ -56,8 +57,8 @@ class Architecture:
         return {"guesses": np.ascontiguousarray(guesses, "float32"), "side": side}
 
     def window_inputs(self, z: np.ndarray, known: np.ndarray) -> tuple[dict, np.ndarray]:
-        """The inputs at each position of `z` that has all its lags, and the latest value there."""
-        first, end = self.lags.reach, z.shape[1]
+        """The inputs from `reach` before the end of the context on, and the latest values."""
+        first, end = self.receptive_field - self.reach - 1, z.shape[1]
         latest = forward_filled(z)[:, first:]
         guesses = self.lags.guesses(lambda k: z[:, first - k : end - k], latest)
         return self.inputs(guesses, np.isfinite(z[:, first:]), known), latest

@@ -122,7 +122,7 @@ def infer_spacing(all_dates: list[pd.Index]) -> Spacing:
     daily, dates = with_usual_step("day"), usable[0].append(usable[1:])
     if daily.step == 1:
         spans_a_weekend = any((np.diff(Spacing("day").ticks(d)) >= 3).any() for d in usable)
-        return Spacing("business day") if spans_a_weekend and dates.dayofweek.max() < 5 else daily
+        return Spacing("business day") if spans_a_weekend and dates.day_of_week.max() < 5 else daily
     jumps = np.concatenate([np.diff(daily.ticks(d)) for d in usable])
     months = [with_usual_step("month", 31), with_usual_step("month", _most_common(dates.day))]
     months += [with_usual_step(unit) for unit in _MONTH_UNITS[1:]]

@@ -38,7 +38,7 @@ class Rehearsal:
             if np.isfinite(series.values[origin - 1]).all()
         ]
         origins = origins[:: len(origins) // (2 * _MOST_ORIGINS) + 1]
-        self.n_values = int(tails.sum())
+        self.doubt = (horizon / max(tails.sum(), 1)) ** 0.5  # 1 / √(separate forecasts)
         self.history = panel.with_series([series.until(origin) for series, origin in origins])
 
         def following(part: np.ndarray, origin: int) -> np.ndarray:
@@ -68,10 +68,10 @@ class Rehearsal:
         if not thirds:
             return []
         factors = np.clip([np.nanquantile(needed[:, part], 0.8) for part in thirds], 0.5, 3)
-        independent = self.n_values / self.horizon
-        # Series often move together, so one period is never full evidence.
-        trust = 0.6 * independent / (independent + np.where(factors > 1, 5, 40))
-        return np.interp(steps, [part.mean() for part in thirds], factors**trust).tolist()
+        # Only what noise cannot explain counts. Series often move together, so some doubt remains.
+        logs, doubt = np.log(factors), self.doubt
+        logs = np.maximum(logs - 0.06 - 0.15 * doubt, 0) + np.minimum(logs + 0.1 + doubt, 0)
+        return np.interp(steps, [part.mean() for part in thirds], np.exp(logs)).tolist()
 
 
 def widen(paths: np.ndarray, widening: list[float]) -> np.ndarray:

@@ -106,8 +106,9 @@ class WaveNet(Forecaster):
         if plain:
             dataset.n_batches = 10 * math.ceil(steps / 80)
         # What helps one step ahead on little data harms whole forecasts, so decay holds it back.
-        decay = 3 * min(40_000 / n_targets, 1) ** 1.5 * (1 if self.blocks.head.symmetric else 0.1)
-        optimizer = adam(0.004, decay, spared=[self.blocks.last.bias])
+        plenty = n_targets / 40_000
+        decay = min(3 / max(plenty**0.5, plenty**1.5), 50)
+        optimizer = adam(0.004, decay, spared=[self.blocks.last.bias, *self.blocks.head.weights])
         plan = Plan(dataset, steps, optimizer, keras_validation, tolerance=0.03, patience=4)
         if held is not None and cuts is not None and job.may_hold_out:
             self._watch(plan, validation.Rehearsal(held, cuts, self.learned))
@@ -124,7 +125,7 @@ class WaveNet(Forecaster):
         if np.isfinite(rehearsal.truth).any():
             plan.score = lambda: rehearsal.score(paths(16))
             if self.blocks.head.symmetric:
-                plan.starts_well, plan.finish = True, calibrate
+                plan.head_start, plan.finish = 0.2 * rehearsal.doubt, calibrate
 
     def held_out_batches(self, job: Job) -> WindowDataset:
         self.require_trained()

@@ -54,7 +54,7 @@ def plan_flow(flow: Flow, job: Job) -> Plan:
         watched = plan.validation or _hold_out(data, min(max(len(data.x) // 8, 10), 1000))
         if not is_foreign(watched):
             plan.score = loss_on(flow, watched, likelihood_weights(data.recipe.late_times))
-            plan.starts_well = flow.starts_as_gaussian
+            plan.head_start = 0.0 if flow.starts_as_gaussian else None
     return plan
 
 

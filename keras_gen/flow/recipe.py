@@ -59,7 +59,7 @@ def likelihood_weights(late: bool) -> Function:
     """
 
     def weigh(inputs: dict[str, Tensor]) -> Tensor:
-        t = inputs["t"][:, 0]
+        t = inputs["t"]
         return t / (1.005 - t) * (2 * ops.sqrt(1 - t) if late else 1)
 
     return weigh

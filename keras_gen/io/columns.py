@@ -8,7 +8,7 @@ import pandas as pd
 
 from keras_gen import checks
 from keras_gen.io.dates import DATE, parse_dates
-from keras_gen.io.writing import FORMULA
+from keras_gen.io.writing import unguarded
 
 KINDS = ("number", "integer", "category", "boolean", "date", "ignore")
 # Among words, "None", "?" and "-" may well be answers; among numbers and dates they are not.
@@ -77,7 +77,7 @@ def typed_columns(
             values = values.astype("boolean" if len(cells) < len(text) else bool)
         else:
             values = _words(text[name])
-        columns[name] = values.reindex(text.index)
+        columns[unguarded(name)] = values.reindex(text.index)
     return pd.DataFrame(columns)
 
 
@@ -147,9 +147,7 @@ def _words(cells: pd.Series) -> pd.Series:
     if not missing.all() and cells[~missing].str.fullmatch("[A-Z]{2}").all():
         missing &= cells != "NA"  # Namibia, or North America
     words = cells[~missing]
-    guarded = words[words.str.startswith("'")]  # as `write_table` guards formulas
-    guarded = guarded[[bool(FORMULA.match(word[1:])) for word in guarded]]
-    return words.mask(words.index.isin(guarded.index), words.str[1:])
+    return words.map(unguarded) if words.str.startswith("'").any() else words
 
 
 def as_times(column: pd.Series) -> pd.Index:

@@ -16,7 +16,7 @@ from keras_gen import checks
 
 _EXCEL_ROWS = 1_048_575
 # A spreadsheet runs text that starts with one of these. A lone sign or a plain number is safe.
-FORMULA = re.compile(r"(?![+-]?(\d[\d.,]*([eE][+-]?\d+)?)?$)[=+\-@\t\r]")
+_FORMULA = re.compile(r"(?![+-]?(\d[\d.,]*([eE][+-]?\d+)?)?$)[=+\-@\t\r]")
 
 
 def check_output(path: str | Path, inputs: Sequence[str | Path | None] = ()) -> None:
@@ -92,9 +92,14 @@ def _as_text(parts: Iterable[pd.DataFrame], separator: str) -> Iterator[str]:
         yield _without_formulas(part).to_csv(sep=separator, index=False, header=index == 0)
 
 
+def unguarded(text: str) -> str:
+    """Undoes the apostrophe that keeps a formula text."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text[1:]) else text
+
+
 def _without_formulas(table: pd.DataFrame) -> pd.DataFrame:
     def guard(value: object) -> object:
-        return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
     table = table.copy(deep=False)
     for name in table.select_dtypes(include=["object", "string", "category"]):

@@ -89,8 +89,8 @@ class KeepBest(keras.callbacks.Callback):
         if model.progress.epochs_since_best >= self.patience:
             model.stop_training = True
 
-    def consider(self, model: Any) -> None:
-        progress, score = model.progress, self.score()
+    def consider(self, model: Any, bonus: float = 0.0) -> None:
+        progress, score = model.progress, self.score() - bonus
         best = math.inf if progress.best_score is None else progress.best_score
         if score <= best + self.tolerance:
             progress.best_score = min(score, best)

@@ -19,7 +19,7 @@ class WeightedLoss(keras.Loss):
 
 
 def loss_on(
-    model: keras.Model, dataset: SeededDataset, weigh: Function = lambda inputs: None
+    model: keras.Model, dataset: SeededDataset, weigh: Function = lambda inputs: 1.0
 ) -> Callable[[], float]:
     """A function that gives the model's own loss on all of `dataset`, at its current weights."""
     batches = [keras.tree.flatten(dataset[index]) for index in range(len(dataset))]
@@ -27,7 +27,8 @@ def loss_on(
 
     def batch_loss(*leaves: Tensor) -> Tensor:
         inputs, target = keras.tree.pack_sequence_as(structure, leaves)
-        return loss(target, model(inputs), weigh(inputs))
+        by_row = ops.reshape(loss.call(target, model(inputs)), (target.shape[0], -1))
+        return ops.mean(weigh(inputs) * by_row)
 
     function = compiled(batch_loss, model)
     return lambda: float(np.mean([to_numpy(function(*batch)) for batch in batches]))

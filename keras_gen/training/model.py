@@ -155,8 +155,8 @@ class GenerativeModel(keras.Model):
         data = self._tune(plan.dataset, steps_per_epoch, callbacks)
         if plan.score:
             callbacks.insert(0, KeepBest(plan.score, patience, plan.tolerance))
-            if plan.starts_well and patience < math.inf and not self.progress.trained:
-                callbacks[0].consider(self)
+            if plan.head_start is not None and patience < math.inf and not self.progress.trained:
+                callbacks[0].consider(self, plan.head_start)
         kwargs.update(epochs=epochs, verbose=verbose, steps_per_epoch=steps_per_epoch)
         if isinstance(data, Feed):
             kwargs["shuffle"] = False  # its batches are random already

@@ -37,7 +37,7 @@ class Plan:
     validation: Any = None
     score: Callable[[], float] | None = None  # of the current weights on held-out data
     tolerance: float = 0.0  # a change of that score that may be noise
-    starts_well: bool = False  # whether the untrained weights are a sound answer too
+    head_start: float | None = None  # if the untrained weights are sound: the lead to beat them by
     patience: int = 5
     finish: Callable[[], None] | None = None
 
