@@ -105,7 +105,9 @@ def test_forecasts_move_with_the_units_of_the_data(name):
         return model.forecast(series, 8, seed=0, **options).paths
 
     expected = paths(zoo.SERIES, nonnegative=False)
-    np.testing.assert_allclose(paths(zoo.SERIES * 1e8, nonnegative=False) / 1e8, expected, atol=0.01)
+    np.testing.assert_allclose(
+        paths(zoo.SERIES * 1e8, nonnegative=False) / 1e8, expected, atol=0.01
+    )
     np.testing.assert_allclose(paths(zoo.SERIES - 1e6) + 1e6, expected, atol=0.01)
 
 

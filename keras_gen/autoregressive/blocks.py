@@ -37,7 +37,9 @@ class Blocks(keras.Layer):
     def start_from(self, weights: np.ndarray, log_spread: np.ndarray) -> None:
         """Begin as the linear forecast with `weights`, `(channels, guesses)`."""
         extra = np.tile(self.head.first_parameters, (len(weights), 1))
-        bias = np.column_stack([weights / _MIX_GAIN, 0 * log_spread, log_spread, extra / _SHAPE_GAIN])
+        bias = np.column_stack(
+            [weights / _MIX_GAIN, 0 * log_spread, log_spread, extra / _SHAPE_GAIN]
+        )
         self.last.bias.assign(bias.ravel().astype("float32"))
 
     def state(self, guesses: Tensor, side: Tensor, taps: Taps) -> Tensor:
@@ -64,4 +66,6 @@ class Blocks(keras.Layer):
         )
         change = _MIX_GAIN * ops.sum(outputs[..., :n] * guesses, axis=-1) + outputs[..., n]
         log_spread = ops.clip(outputs[..., n + 1], -7.0, 5.0)
-        return Prediction(change, log_spread, _SHAPE_GAIN * outputs[..., n + 2 :], level, unit, state, noise)
+        return Prediction(
+            change, log_spread, _SHAPE_GAIN * outputs[..., n + 2 :], level, unit, state, noise
+        )

@@ -125,6 +125,8 @@ class CausalConvAR(Forecaster):
             )
         if validation is not None:
             plan.validation = self._windows(job.validation_data, validation, None, first_targets)
+        if self.learned.estimate is None:  # so that a model saved in mid-fit can forecast
+            self._record(panel, factor, n_rows, self._kernel_weights())
         plan.finish = lambda: self._record(panel, factor, n_rows, self._kernel_weights())
         return plan
 
@@ -266,7 +268,7 @@ class CausalConvAR(Forecaster):
     ) -> np.ndarray:
         design, estimate = self.learned.design, self.learned.estimate
         if estimate is None:
-            raise checks.NotTrainedError("The size of the noise is unknown: finish a fit or solve.")
+            raise checks.NotTrainedError("The size of the noise is unknown: call fit or solve.")
         return linear_paths.simulate(
             design, estimate, self._best_weights(), history, future, n_paths, rng
         )
