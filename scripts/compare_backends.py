@@ -1,4 +1,4 @@
-"""Every model on every backend: speed, memory, quality and agreement, as a table, JSON and a chart."""
+"""Every model on every backend: speed, memory, quality and agreement."""
 
 import argparse
 import tempfile
@@ -27,7 +27,7 @@ TITLES = {
 def _data(name: str) -> tuple[Any, Any]:
     """What to train on, and what to judge by."""
     if name == "FlowMatching":
-        return np.split(kg.datasets.datasaurus(20_000, seed=0), 2)
+        return kg.datasets.datasaurus(10_000, seed=0), kg.datasets.datasaurus(10_000, seed=1)
     if name == "TabularFlow":
         table = kg.datasets.penguins().sample(frac=1, random_state=0)
         return table[:240], table[240:]

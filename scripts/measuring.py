@@ -39,7 +39,8 @@ def in_process(
     module: str, job: str, *arguments: Any, backend: str = "jax", python: str = sys.executable
 ) -> Any:
     """The result of `module.job(*arguments)`. Arguments and result travel as JSON."""
-    code = f"import json, {module}; print('\\n' + json.dumps({module}.{job}(*json.loads(input())), default=float))"
+    call = f"{module}.{job}(*json.loads(input()))"
+    code = f"import json, {module}; print('\\n' + json.dumps({call}, default=float))"
     run = subprocess.run(
         [python, "-c", code],
         input=json.dumps(arguments),

@@ -12,7 +12,8 @@ from scipy import stats
 import keras_gen as kg
 
 Result = dict[str, Any]
-DOZEN = "away h_lines v_lines x_shape star high_lines dots circle bullseye slant_up slant_down wide_lines"
+DOZEN = "away h_lines v_lines x_shape star high_lines dots circle bullseye "
+DOZEN += "slant_up slant_down wide_lines"
 
 
 def _fitted(model: Any, data: Any) -> Any:
@@ -24,7 +25,8 @@ def beyond_the_dinosaur(folder: str, seed: int) -> Result:
     """The defaults beside the founding recipe: TV, or for the last two the NLL above the truth."""
     rng, results = np.random.default_rng(seed), {}
     makers = {name: functools.partial(kg.datasets.datasaurus, name=name) for name in DOZEN.split()}
-    for name, make in {**makers, "checkerboard": kg.datasets.checkerboard}.items():
+    makers["checkerboard"] = functools.partial(kg.datasets.checkerboard)
+    for name, make in makers.items():
         x, truth = make(20_000, seed=seed), make(1_000_000, seed=1000)
         default, founding = _fitted(kg.FlowMatching(seed=seed), x), founding_flow(x, seed)[0]
         results[f"{name} default"] = protocols.total_variation(
@@ -87,7 +89,7 @@ def dinosaur_as_table(folder: str, seed: int) -> Result:
 
 
 def imputation(folder: str, seed: int) -> Result:
-    """CRPS of 20 draws, in standard deviations, on a fifth of the numeric cells hidden at random."""
+    """CRPS of 20 draws, in standard deviations, on a fifth of numeric cells hidden at random."""
     from sklearn.experimental import enable_iterative_imputer  # noqa: F401
     from sklearn.impute import IterativeImputer
 

@@ -13,7 +13,8 @@ from keras_gen.io.writing import atomic, check_output, write_table
 from tests import zoo
 
 pytestmark = pytest.mark.once
-CLEAN = "day,amount,code,city\n2020-01-13,1234.5,007,Köln\n2020-02-01,,012,Oslo\n2020-03-02,-0.25,100,Oslo\n"
+CLEAN = "day,amount,code,city\n2020-01-13,1234.5,007,Köln\n"
+CLEAN += "2020-02-01,,012,Oslo\n2020-03-02,-0.25,100,Oslo\n"
 EXPECTED = {
     "day": list(pd.to_datetime(["2020-01-13", "2020-02-01", "2020-03-02"])),
     "amount": [1234.5, np.nan, -0.25],
@@ -62,6 +63,8 @@ def with_dates(*dates):
         CLEAN.replace("day,amount", " Day ,AMOUNT"),
         "Sales, by day\n\n" + CLEAN + "\nSource: the shop\n",
         "Sales,,,\n" + CLEAN,
+        CLEAN + "Total,1234.25,,\n",
+        CLEAN.replace("-0.25", "0.25-"),
         with_dates("13/01/2020", "01/02/2020", "02/03/2020"),
         with_dates("1/13/20", "2/1/20", "3/2/20"),
         with_dates("13.01.2020", "01.02.2020", "02.03.2020"),

@@ -181,7 +181,8 @@ def _assemble(pieces: list[Piece], form: Panel, schema: Schema | None) -> Panel:
         sizes = [(s.values.shape[1], s.covariates.shape[1]) for s in (one, series[0])]
         if sizes[0] != sizes[1]:
             raise ValueError(
-                f"{form.label(one)} has (channels, covariates) = {sizes[0]}; the first has {sizes[1]}."
+                f"{form.label(one)} has (channels, covariates) = {sizes[0]}; "
+                f"the first has {sizes[1]}."
             )
     return dataclasses.replace(form, series=series, spacing=spacing)
 
@@ -211,7 +212,8 @@ def _regular(piece: Piece, spacing: Spacing | None, label: str) -> Series:
     positions = spacing.positions(dates[order], label)
     both = np.full((positions[-1] + 1, values.shape[1] + known.shape[1]), np.nan)
     both[positions] = np.hstack([values, known])[order]
-    return Series(name, *np.split(both, [values.shape[1]], axis=1), dates[order[0]])
+    values, known = np.split(both, [values.shape[1]], axis=1)
+    return Series(name, values, known, dates[order[0]])
 
 
 def _attach_static(panel: Panel, static: Any) -> None:

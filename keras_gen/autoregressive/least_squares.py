@@ -77,7 +77,7 @@ class Design:
         # Near a unit root, forming the Gram matrix would lose half of the digits.
         factor = np.zeros((width, width))
         for _, block in self.blocks(panel):
-            factor = np.linalg.qr(np.vstack([factor, _complete(block).T]), mode="r")
+            factor = np.asarray(np.linalg.qr(np.vstack([factor, _complete(block).T]), mode="r"))
         return factor, counts
 
     def predictions(self, panel: Panel, weights: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

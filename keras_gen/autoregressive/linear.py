@@ -195,7 +195,7 @@ class CausalConvAR(Forecaster):
         residuals = [values - predicted for values, predicted in design.predictions(panel, weights)]
         correlations = statistics.residual_autocorrelations(residuals, design.order)
         channels = [str(name) for name in panel.channels or [panel.series[0].name]]
-        covariates = []
+        covariates: list[str] = []
         for key, size in (("covariates", schema.n_covariates), ("static", schema.n_static)):
             names = np.atleast_1d(schema.columns.get(key, [])).tolist()
             covariates += names or [f"{key.removesuffix('s')} {i}" for i in range(size)]

@@ -80,7 +80,7 @@ class Spacing:
         wrong, jumps = np.asarray(self.dates(dates[0], positions) != dates), np.diff(positions)
         sparse = len(jumps) > 2 and np.mean(jumps == 1) < 0.5
         if wrong.any() or sparse or positions[-1] > _MOST_GAPS_PER_VALUE * len(dates):
-            place = max(np.argmax(wrong), 1) if wrong.any() else np.argmax(jumps) + 1
+            place = int(np.argmax(wrong[1:] if wrong.any() else jumps)) + 1
             raise ValueError(
                 f"{name} has irregular spacing: {dates[place - 1]} is followed by {dates[place]}, "
                 f"but the usual step is {self}. Correct the dates, or resample the series."

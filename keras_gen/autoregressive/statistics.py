@@ -47,7 +47,7 @@ class Statistics:
                 f"{'Stationary' if self.stationary else 'Not stationary'}: the smallest root has "
                 f"modulus {abs(self.roots[0]):.6g}",
                 f"AIC {self.aic:.6g}, BIC {self.bic:.6g}",
-                f"Ljung-Box test of the residuals, {self.ljung_box['lags'].iloc[0]} lags: p = {tests}",
+                f"Ljung-Box on residuals, {self.ljung_box['lags'].iloc[0]} lags: p = {tests}",
             ]
         )
 

@@ -16,6 +16,11 @@ def default_jit(model: keras.Model) -> bool | str:
     return "auto"
 
 
+def can_fuse(model: keras.Model) -> bool:
+    """Keras' fused loop fails under a TensorFlow strategy with several replicas."""
+    return not model.run_eagerly and (NAME != "tensorflow" or replica_count(model) == 1)
+
+
 def trains_on_stacks(model: keras.Model) -> bool:
     """Whether each item fed to `fit` should be `steps_per_execution` stacked batches."""
     return NAME == "tensorflow" and model.jit_compile and model.steps_per_execution > 1

@@ -52,7 +52,7 @@ def _streamline(graph: torch.fx.Graph) -> None:
             node.replace_all_uses_with(node.args[0])
     graph.eliminate_dead_code()
     for node in graph.nodes:
-        source = node.args[0] if node.args else None
+        source: Any = node.args[0] if node.args else None
         spare = getattr(source, "target", None) in _FRESH and len(source.users) == 1
         if spare and node.target in _IN_PLACE and _layout(source) == _layout(node):
             node.target = _IN_PLACE[node.target]

@@ -1,5 +1,6 @@
 """The entry point: set up the process, run one command, and turn mistakes into one message."""
 
+import io
 import os
 import sys
 import warnings
@@ -15,6 +16,8 @@ _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0", "MPLBACKEND
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     try:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # like the files, whatever the locale
         _choose_backend(args.backend)
         for name, value in _QUIET.items():
             os.environ.setdefault(name, value)

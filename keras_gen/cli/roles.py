@@ -3,8 +3,9 @@
 from typing import Any
 
 import pandas as pd
-from pandas.api import types
+from pandas.api.types import is_integer_dtype
 
+from keras_gen import checks
 from keras_gen.cli.files import say
 
 _TIME_NAMES = {
@@ -31,7 +32,7 @@ def column_roles(
     """The table without a saved row index, and the keywords that describe it."""
     roles, first = dict(given), table.columns[0]
     dated = list(table.select_dtypes(include=["datetime", "datetimetz"]))
-    counts_rows = _is_whole(table[first]) and (table[first].diff().iloc[1:] == 1).all()
+    counts_rows = is_integer_dtype(table[first]) and (table[first].diff().iloc[1:] == 1).all()
     is_index = counts_rows and table.shape[1] > 1 and first not in roles.values()
     if is_index and dated and str(first).lower() in ("column_1", "index", "id", "unnamed: 0"):
         table, is_index = table.drop(columns=first), False
@@ -40,11 +41,13 @@ def column_roles(
         return [name for name in names if name not in roles.values() and table.shape[1] > 1]
 
     if "time" not in roles:
-        counters = free(n for n in table if str(n).lower() in _TIME_NAMES and _is_whole(table[n]))
+        counters = free(
+            n for n in table if str(n).lower() in _TIME_NAMES and is_integer_dtype(table[n])
+        )
         candidates = dated or counters or [first] * bool(is_index)
         if len(candidates) > 1 and "ds" not in candidates:
             raise ValueError(
-                f"Several columns could hold the time: {', '.join(map(repr, candidates))}. Name one "
+                f"Several columns could hold the time: {checks.listing(candidates)}. Name one "
                 "with --time, or join them into one column of dates."
             )
         if candidates:
@@ -62,10 +65,12 @@ def column_roles(
             roles["id"] = candidates[0]
     if future is not None:
         roles["covariates"] = [name for name in free(future) if future[name].notna().any()]
+    unused = free(table.select_dtypes(include=["object", "string", "category"]))
+    if unused and "time" in roles and not {"value", "channels"} & roles.keys():
+        say(f"Not numbers, so not forecast: {checks.listing(unused)}")
+        table = table.drop(
+            columns=[name for name in unused if name not in roles.get("covariates", [])]
+        )
     if guessed := [f"{key} = {roles[key]!r}" for key in roles if key not in given]:
         say(f"Columns: {', '.join(guessed)}")
     return table, roles
-
-
-def _is_whole(column: pd.Series) -> bool:
-    return types.is_integer_dtype(column)

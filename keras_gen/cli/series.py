@@ -77,12 +77,10 @@ def _better_model(args: Namespace, panel: Panel) -> str:
             result = kg.backtest(model, panel, horizon, windows, seed=args.seed, season=1, fit=fit)
             losses[name] = result.summary["wQL"].fillna(0).iloc[0]
         except ValueError as refusal:
-            refusals.append(f"{name} could not be validated: {refusal}")
+            refusals.append(f" {name} could not be validated: {refusal}")
     best = min(losses, key=losses.__getitem__, default="ar")
     figures = "".join(f" {name}: wQL {loss:.4g}." for name, loss in losses.items())
-    say(
-        f"Picked {best}, on the last {windows} × {horizon} values.{figures} {' '.join(refusals)}".strip()
-    )
+    say(f"Picked {best}, on the last {windows} × {horizon} values.{figures}{''.join(refusals)}")
     return best
 
 

@@ -39,7 +39,7 @@ def _load(args: Namespace, points_too: bool = False) -> Any:
     model = kg.load(args.model)
     if not isinstance(model, (kg.TabularFlow, kg.FlowMatching) if points_too else kg.TabularFlow):
         raise ValueError(
-            f"{args.command} needs a model of a table, as `keras-gen fit` makes; {args.model} holds "
+            f"{args.command} needs a model of a table, from `keras-gen fit`; {args.model} holds "
             f"a {type(model).__name__}."
         )
     return model

@@ -11,7 +11,7 @@ from keras_gen import checks
 from keras_gen.evaluation import table_measures as measures
 from keras_gen.io.names import matching_name
 from keras_gen.io.writing import check_output
-from keras_gen.tabular.columns import infer_kind
+from keras_gen.tabular.inference import infer_kind
 from keras_gen.tabular.planning import as_frame
 
 _LEAST_ROWS = 20
@@ -58,19 +58,20 @@ class Quality:
     def findings(self) -> list[str]:
         worst = max(self.column_distances, key=self.column_distances.__getitem__)
         lines = [
-            f"A classifier tells synthetic from real rows {self.c2st:.1%} of the time (real against "
-            f"real: {self.floor:.1%}; shuffled columns: {self.shuffled:.1%}; {self.n_rows:,} rows each).",
+            f"A classifier tells synthetic from real rows {self.c2st:.1%} of the time "
+            f"(real against real: {self.floor:.1%}; shuffled columns: {self.shuffled:.1%}; "
+            f"{self.n_rows:,} rows each).",
             f"The column that differs most is {worst!r}, by {self.column_distances[worst]:.3f}.",
         ]
         if use := self.usefulness:
             lines.append(
-                f"Predicting {use.target!r} on held-out rows: {use.measure} {use.synthetic:.3f} when "
-                f"trained on synthetic rows, {use.real:.3f} on real rows."
+                f"Predicting {use.target!r} on held-out rows: {use.measure} {use.synthetic:.3f} "
+                f"when trained on synthetic rows, {use.real:.3f} on real rows."
             )
         if copy := self.copying:
             lines.append(
-                f"{'Training rows are being copied' if copy.flagged else 'No sign of copying'}: the "
-                f"nearest real row is a training row for {copy.nearest_share:.1%} of samples "
+                f"{'Training rows are being copied' if copy.flagged else 'No sign of copying'}: "
+                f"the nearest real row is a training row for {copy.nearest_share:.1%} of samples "
                 f"({copy.expected_share:.1%} expected), and {copy.identical_share:.1%} equal one "
                 f"({copy.real_identical_share:.1%} of held-out rows do)."
             )

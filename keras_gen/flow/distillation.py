@@ -9,6 +9,7 @@ from keras import ops
 from keras_gen.backend.compiling import Tensor
 from keras_gen.flow.conditions import per_row
 from keras_gen.flow.dataset import draw_base, examples
+from keras_gen.flow.sampling import integrate
 from keras_gen.flow.scaling import flat
 from keras_gen.training.batches import Batch, SeededDataset
 from keras_gen.training.plan import Job, Plan, adam
@@ -71,7 +72,7 @@ def distill(teacher: Flow, steps: int, seed: int | None, fit_arguments: dict[str
     states = [flat(z).astype("float32")]
     for start, end in zip(jumps, jumps[1:]):
         times = np.linspace(start, end, max(_TEACHER_STEPS // steps, 2) + 1)
-        states.append(teacher.integrate(states[-1], times, conditions))
+        states.append(integrate(teacher, states[-1], times, conditions))
     stacked = np.stack(states, axis=1).reshape(n, steps + 1, *layout.shape)
 
     # A jump is a rougher function than a velocity, so the student is wider.

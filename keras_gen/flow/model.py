@@ -9,19 +9,16 @@ from keras import ops
 
 from keras_gen import checks
 from keras_gen.backend.compiling import Tensor
-from keras_gen.flow import density, distillation, networks, planning
+from keras_gen.flow import density, distillation, networks, planning, sampling
 from keras_gen.flow.bases import Base
-from keras_gen.flow.conditions import Conditions, per_row
+from keras_gen.flow.conditions import Conditions
 from keras_gen.flow.couplings import COUPLINGS, Coupling
-from keras_gen.flow.dataset import draw_base, examples
+from keras_gen.flow.dataset import examples
 from keras_gen.flow.paths import PATHS, Path, combine, resolve
 from keras_gen.flow.recipe import LOW_DIMENSION, Layout, Recipe, network_size, warp
-from keras_gen.flow.scaling import Scaler, flat
-from keras_gen.solvers import Integrator
+from keras_gen.flow.scaling import Scaler
 from keras_gen.training.model import GenerativeModel
 from keras_gen.training.plan import Job, Plan
-
-_CHUNK_VALUES = 2**19
 
 
 @keras.saving.register_keras_serializable("keras_gen")
@@ -42,6 +39,7 @@ class FlowMatching(GenerativeModel):
     """
 
     Learned = Layout
+    field: keras.Layer
     fit_keywords = ("condition", "label", "x_0")
 
     def __init__(
@@ -173,45 +171,14 @@ class FlowMatching(GenerativeModel):
             output = output + self.probability_path.gaussian_gain(self._like_x(t), ops) * x
         return output
 
-    def _flat_field(self, x: Tensor, t: Tensor, *context: Tensor) -> Tensor:
+    def flat_field(self, x: Tensor, t: Tensor, *context: Tensor) -> Tensor:
         """`context` is nothing, the condition, or the condition and the guidance."""
         shaped = ops.reshape(x, (-1, *self.learned.shape))
         velocity = ops.reshape(self._velocity(shaped, t, context[0] if context else None), x.shape)
         if len(context) < 2:
             return velocity
-        free = self._flat_field(x, t, 0 * context[0])
+        free = self.flat_field(x, t, 0 * context[0])
         return free + context[1] * (velocity - free)
-
-    def integrate(
-        self,
-        z: np.ndarray,
-        times: np.ndarray,
-        conditions: np.ndarray,
-        solver: str | None = None,
-        guidance: float = 1.0,
-        **options: Any,
-    ) -> np.ndarray:
-        """Carry flat rows, in the network's units and with encoded conditions, through `times`."""
-        layout = self.learned
-        context = [conditions] if layout.conditions.width else []
-        if guidance != 1:
-            if (
-                not (context and layout.conditions.dropout and np.isfinite(guidance))
-                or layout.jumps
-            ):
-                raise ValueError(
-                    "guidance must be a finite number, and needs a conditional flow that was "
-                    "trained with condition_dropout above 0 and is not distilled."
-                )
-            context.append(np.full((len(z), 1), guidance))
-        if layout.jumps and solver not in (None, "euler"):
-            raise ValueError(
-                f"A distilled flow makes its own jumps; it takes no solver {solver!r}."
-            )
-        width = layout.n_units * (layout.size if self.network == "conv" else 1)
-        integrator = self.cached("sample", lambda: Integrator(self._flat_field, self, width))
-        solver = solver or ("euler" if layout.jumps else "midpoint")
-        return integrator(z, times, context, solver, **options)
 
     def time_grid(self, steps: int | None = None) -> np.ndarray:
         """The `steps + 1` times, from 0 to 1, at which the solver's steps begin and end."""
@@ -244,7 +211,9 @@ class FlowMatching(GenerativeModel):
         `guidance` above 1 trades variety for a closer match to the condition.
         """
         options = {"solver": solver, "guidance": guidance, "tolerance": tolerance}
-        return self._generate(n, x_0, self.time_grid(steps), condition, label, seed, **options)
+        return sampling.generate(
+            self, n, x_0, self.time_grid(steps), condition, label, seed, **options
+        )
 
     def trajectories(
         self,
@@ -260,20 +229,22 @@ class FlowMatching(GenerativeModel):
     ) -> np.ndarray:
         """Like `sample`, with the state at every time of `time_grid`: `(n, steps + 1, *shape)`."""
         options.update(solver=solver, every_state=True)
-        return self._generate(n, x_0, self.time_grid(steps), condition, label, seed, **options)
+        return sampling.generate(
+            self, n, x_0, self.time_grid(steps), condition, label, seed, **options
+        )
 
     def run(
         self, x: Any, steps: int | None = None, solver: str | None = None, **options: Any
     ) -> np.ndarray:
         """Every state from the starting points `x`, with one condition for all or one for each."""
-        return self._carry(x, self.time_grid(steps), solver, every_state=True, **options)
+        return sampling.carry(self, x, self.time_grid(steps), solver, every_state=True, **options)
 
     def invert(
         self, x: Any, steps: int | None = None, solver: str | None = None, **options: Any
     ) -> np.ndarray:
         """The points of the base that the flow carries to the data `x`."""
         self._require_field("cannot run backward")
-        return self._carry(x, self.time_grid(steps)[::-1], solver, **options)
+        return sampling.carry(self, x, self.time_grid(steps)[::-1], solver, **options)
 
     def step(
         self, x: Any, t: float, dt: float, solver: str | None = None, **options: Any
@@ -282,15 +253,19 @@ class FlowMatching(GenerativeModel):
         self._require_field("takes no single steps")
         if np.ptp(t) != 0 or not 0 <= np.min(t) <= 1 or not -1e-6 <= np.min(t) + dt <= 1 + 1e-6:
             raise ValueError(f"t must be one time, with t and t + dt in [0, 1]; got {t} and {dt}.")
-        return self._carry(
-            x, np.clip(float(np.min(t)) + np.array([0, dt]), 0, 1), solver, **options
+        return sampling.carry(
+            self, x, np.clip(float(np.min(t)) + np.array([0, dt]), 0, 1), solver, **options
         )
 
     def velocity(self, x: Any, t: float, **options: Any) -> np.ndarray:
         """dx/dt at the points `x` and the time `t`."""
         self._require_field("has no velocity")
-        z, conditions = self._rows(x, options.pop("condition", None), options.pop("label", None))
-        slope = self.integrate(z, np.array([t, t + 1.0]), conditions, "euler", **options) - z
+        z, conditions = sampling.encoded(
+            self, x, options.pop("condition", None), options.pop("label", None)
+        )
+        slope = (
+            sampling.integrate(self, z, np.array([t, t + 1.0]), conditions, "euler", **options) - z
+        )
         ahead, behind = (self.learned.scaler.decode(z + side * slope) for side in (1e-3, -1e-3))
         return ((ahead - behind) / 2e-3).reshape(len(z), *self.learned.shape)
 
@@ -319,10 +294,10 @@ class FlowMatching(GenerativeModel):
         if self.base is not None:
             self.base.log_prob(np.zeros((1, *layout.shape)))  # fail before the work
         x = examples("x", x, layout.shape)
-        z, conditions = self._rows(x, condition, label)
+        z, conditions = sampling.encoded(self, x, condition, label)
         log_jacobian = layout.scaler.log_jacobian(x)
         integrator = self.cached(
-            "density", lambda: density.Density(self._flat_field, self, layout.n_units)
+            "density", lambda: density.Density(self.flat_field, self, layout.n_units)
         )
         context = [conditions] if layout.conditions.width else []
         start, change = integrator(
@@ -346,59 +321,6 @@ class FlowMatching(GenerativeModel):
         self.require_trained()
         if self.learned.jumps:
             raise ValueError(f"A distilled flow {lack}: it only jumps. Use the flow it came from.")
-
-    def _rows(self, x: Any, condition: Any, label: Any) -> tuple[np.ndarray, np.ndarray]:
-        layout = self.learned
-        z = flat(layout.scaler.encode(examples("x", x, layout.shape)))
-        return z, per_row(layout.conditions.query(condition, label)[0], len(z))
-
-    def _carry(
-        self,
-        x: Any,
-        times: np.ndarray,
-        solver: Any,
-        condition: Any = None,
-        label: Any = None,
-        **options: Any,
-    ) -> np.ndarray:
-        z, conditions = self._rows(x, condition, label)
-        checks.result_size(*z.shape, len(times) if options.get("every_state") else 1)
-        states = self.learned.scaler.decode(self.integrate(z, times, conditions, solver, **options))
-        return states.reshape(*states.shape[:-1], *self.learned.shape)
-
-    def _generate(
-        self,
-        n: Any,
-        x_0: Any,
-        times: np.ndarray,
-        condition: Any,
-        label: Any,
-        seed: Any,
-        **options: Any,
-    ) -> np.ndarray:
-        """Works in chunks, so that it needs the memory of the result plus a constant."""
-        layout, rng = self.learned, np.random.default_rng(seed)
-        if x_0 is not None:
-            x_0 = examples("x_0", x_0, layout.shape)
-            if n not in (None, len(x_0)):
-                raise ValueError(f"n is {n}, but x_0 has {len(x_0)} rows.")
-        elif layout.starts_from_data:
-            raise ValueError("This flow starts from a data set: pass the points to carry as x_0=.")
-        n = checks.count("n", n, checks.MAX_SAMPLES) if x_0 is None else len(x_0)
-        conditions, many = layout.conditions.query(condition, label)
-        states = (len(times),) if options.get("every_state") else ()
-        checks.result_size(len(conditions), n, *states, layout.size)
-        result = np.empty((len(conditions) * n, *states, layout.size))
-        chunk = max(_CHUNK_VALUES // result[0].size // 4096, 1) * 4096
-        for start in range(0, len(result), chunk):
-            rows = np.arange(start, min(start + chunk, len(result)))
-            if x_0 is None:
-                z = draw_base(self.recipe, rng, (len(rows), *layout.shape))
-            else:
-                z = layout.scaler.encode(x_0[rows % n])
-            ends = self.integrate(flat(z), times, conditions[rows // n], **options)
-            result[start : start + chunk] = layout.scaler.decode(ends)
-        return result.reshape(*[len(conditions)] * many, n, *states, *layout.shape)
 
 
 def _inputs(x: Tensor, t: Tensor, condition: Tensor) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from keras_gen import checks
-from keras_gen.io.dates import DATE, parse_dates
+from keras_gen.io.dates import DATE, are_serials, parse_dates
 from keras_gen.io.writing import unguarded
 
 KINDS = ("number", "integer", "category", "boolean", "date", "ignore")
@@ -44,10 +44,11 @@ def looks_like_data(cell: str) -> bool:
 
 def _bare(cells: pd.Series) -> pd.Series:
     """Numbers without their currency, typographic signs or accountants' brackets."""
-    if not cells.str.contains(r"[^\d.,eE+-]").any():
+    if not cells.str.contains(r"[^\d.,eE+-]|-$").any():
         return cells
     cells = cells.str.replace("−", "-").str.replace("[\u00a0\u202f\u2009]", " ", regex=True)
     cells = cells.str.replace("’", "'").str.replace(r"^\((.+)\)$", r"-\1", regex=True)
+    cells = cells.str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
     return cells.str.replace("^-[$€£¥]", "-", regex=True).str.replace(_SYMBOLS, "", regex=True)
 
 
@@ -68,6 +69,7 @@ def typed_columns(
     columns = {}
     for name, cells in present.items():
         if name in numbers:
+            refuse_strays(cells, numbers[name].str.fullmatch(_number(marks[name])), "numbers")
             values = _numbers(numbers[name], marks[name], nullable=len(cells) < len(text))
         elif kinds[name] == "date":
             values = parse_dates(cells, dates)
@@ -85,8 +87,10 @@ def _kind(cells: pd.Series) -> str:
     if cells.empty:
         return "number"
     sample = cells.iloc[:: len(cells) // 2000 + 1]
-    if sample.str.lower().isin(_BOOLEANS).all():
+    if sample.str.lower().isin(_BOOLEANS).mean() > 0.9:
         return "boolean"
+    if re.search(r"(^|[\W_])date($|[\W_])", str(cells.name), re.I) and are_serials(sample):
+        return "date"
     for kind, pattern, bare in (("date", DATE, sample), ("number", _ANY_NUMBER, _bare(sample))):
         matches = bare.str.fullmatch(pattern, case=False)
         # Many different words make a column of codes; a few are strays, to be reported.
@@ -133,7 +137,6 @@ def _decimal_marks(
 
 
 def _numbers(cells: pd.Series, decimal: str, nullable: bool) -> pd.Series:
-    refuse_strays(cells, cells.str.fullmatch(_number(decimal)), "numbers")
     cells = cells.str.replace(f"[{',' if decimal == '.' else '.'} ']", "", regex=True)
     if len(cells) and cells.str.fullmatch(r"[+-]?\d{1,18}").all():
         return cells.str.lstrip("+").astype("int64").astype("Int64" if nullable else "int64")

@@ -24,8 +24,15 @@ DATE = "|".join(
 )
 
 
+def are_serials(cells: pd.Series) -> bool:
+    """Whether all are a spreadsheet's day numbers, from 1927 to 2091."""
+    return len(cells) > 0 and cells.str.fullmatch(r"[1-6]\d{4}(?:\.\d+)?").all()
+
+
 def parse_dates(cells: pd.Series, order: str | None) -> pd.Series:
     """`cells` is text without gaps, indexed by line. `order` is "dmy", "mdy" or None."""
+    if are_serials(cells):
+        return pd.to_datetime(cells.astype(float), unit="D", origin="1899-12-30").dt.round("s")
     distinct = cells.drop_duplicates()
     dates = _to_datetime(_year_first(distinct, order))
     if (

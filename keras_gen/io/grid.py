@@ -9,6 +9,7 @@ from keras_gen.io.columns import MISSING, looks_like_data
 
 Rows = dict[int, list[str]]  # by line number
 _LOOKED_AT = 200
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def table_of_text(rows: Rows, header: bool | None) -> pd.DataFrame:
@@ -31,6 +32,9 @@ def table_of_text(rows: Rows, header: bool | None) -> pd.DataFrame:
     table = pd.DataFrame([rows[line] for line in lines], lines, dtype="str")
     table = table.apply(lambda column: column.str.strip())
     table = table.loc[:, (table != "").any()]
+
+    if len(table) > 2 and _is_total(table):
+        table = table.iloc[:-1]
 
     if header is None:
         header = _has_header(table.iloc[:_LOOKED_AT])
@@ -84,6 +88,17 @@ def _without_titles_and_notes(rows: Rows) -> tuple[list[int], list[int]]:
         if lines[place] > lines[place - 1] + 1 or rows[lines[place]][0].startswith("#"):
             end = place  # notes count as such only after a blank line
     return lines[start:end], lines[:start]
+
+
+def _is_total(table: pd.DataFrame) -> bool:
+    """Whether the last row is one word, such as "Total" and seen nowhere else, and numbers."""
+    words = {
+        name: cell for name, cell in table.iloc[-1].items() if cell and not looks_like_data(cell)
+    }
+    return table.shape[1] > len(words) == 1 and all(
+        cell.lower().rstrip(":") in _TOTALS and (table[name] == cell).sum() == 1
+        for name, cell in words.items()
+    )
 
 
 def _is_numeric(sample: list[list[str]]) -> bool:

@@ -81,12 +81,12 @@ def _text_rows(source: str | Path, encoding: str, delimiter: str | None) -> tupl
         ) from None
     if delimiter is None and text.strip():
         dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED_CHARACTERS], delimiters=",;\t|")
-        delimiter = dialect and dialect.delimiter
+        delimiter = dialect.delimiter if dialect else None
     delimiter = delimiter or ","
     if len(delimiter) != 1:
         raise ValueError(f"the delimiter must be one character; got {delimiter!r}.")
     reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True)
-    rows = {reader.line_num: row for row in reader}
+    rows = {reader.line_num: row for row in reader}  # noqa: B035
     if '"' in text and text.count('"') % 2 and "\n" in "".join(rows[reader.line_num]):
         start = max((line for line in rows if line < reader.line_num), default=0) + 1
         raise ValueError(f"line {start} opens a quotation mark that is never closed.")

@@ -24,7 +24,9 @@ class Marginal:
         n, ends = len(x), np.cumsum(counts)
         shares = (np.stack([ends - counts, ends], axis=1) + 0.5) / (n + 1)
         # A few knots keep the map smooth; between them, samples take values never seen.
-        grid = ndtr(np.linspace(*ndtri(shares[[0, -1], [0, 1]]), int(4 + 2 * n ** (1 / 3))))
+        grid = ndtr(
+            np.linspace(ndtri(shares[0, 0]), ndtri(shares[-1, 1]), int(4 + 2 * n ** (1 / 3)))
+        )
         knots = np.minimum(np.searchsorted(shares[:, 1], grid), len(distinct) - 1)
         kept = np.union1d(knots, _ties(distinct, counts, step))
         values = distinct[kept, None] + [-step / 2, step / 2]

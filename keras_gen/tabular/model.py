@@ -218,7 +218,7 @@ class TabularFlow(GenerativeModel):
             f"{c.name!r} {c.why_no_density}" for c in encoding.columns if c.why_no_density
         ]:
             raise ValueError(
-                f"Only a table of continuous numbers has a density, and here {'; '.join(reasons[:8])}."
+                f"Only continuous numbers have a density, and here {'; '.join(reasons[:8])}."
             )
         encoding.require_columns(frame)
         parts = []

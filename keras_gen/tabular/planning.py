@@ -14,9 +14,9 @@ from keras_gen.flow.recipe import default_steps, likelihood_weights
 from keras_gen.io import large
 from keras_gen.io.names import matching_name
 from keras_gen.io.reading import read_table
-from keras_gen.tabular.columns import infer_kind, learn_column
 from keras_gen.tabular.dataset import TableDataset
 from keras_gen.tabular.encoding import Encoding
+from keras_gen.tabular.inference import infer_kind, learn_column
 from keras_gen.training.batches import split_rows
 from keras_gen.training.losses import loss_on
 from keras_gen.training.plan import Job, Plan, adam, epoch_length
@@ -113,7 +113,7 @@ def _layout(model: Model, encoding: Encoding, codes: np.ndarray) -> TableLayout:
     sample = codes[:: len(codes) * encoding.size // 2**24 + 1]
     vectors, n = encoding.vectors(sample, np.random.default_rng(0)), len(encoding.numeric)
     log_shares = np.log((vectors[:, n:].sum(axis=0) + 0.5) / len(vectors))
-    frequencies = choose_frequencies(vectors[:, :n]) if 1 < n and encoding.is_small else None
+    frequencies = choose_frequencies(vectors[:, :n]) if n > 1 and encoding.is_small else None
     if encoding.size <= 4:
         units, layers = 64, 4
     elif len(codes) < 5000 or encoding.is_small:

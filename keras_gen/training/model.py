@@ -36,6 +36,7 @@ class GenerativeModel(keras.Model):
     """
 
     Learned: type
+    train_function: Any
     fit_keywords: tuple[str, ...] = ()
 
     def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
@@ -184,7 +185,7 @@ class GenerativeModel(keras.Model):
         """Fuse as many steps as the callbacks allow. Returns what Keras should read."""
         session = self._session
         if "steps_per_execution" not in session.said:
-            one_by_one = self.run_eagerly or any(map(needs_every_batch, callbacks))
+            one_by_one = not fusion.can_fuse(self) or any(map(needs_every_batch, callbacks))
             self.steps_per_execution = 1 if one_by_one else fused_steps(steps_per_epoch, dataset[0])
         session.feeding = type(dataset).__getitem__ is SeededDataset.__getitem__
         if session.tuning != (self.steps_per_execution, session.feeding):

@@ -1,0 +1,58 @@
+"""Dates as whole numbers of months, days or microseconds, and back."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from keras_gen.io.dates import parse_dates
+
+
+def as_dates(values: pd.Series, dtype: str = "") -> pd.Series:
+    if isinstance(values.dtype, pd.PeriodDtype):
+        return values.dt.to_timestamp()
+    if not types.is_datetime64_any_dtype(values):
+        values = parse_dates(values.astype("str").reset_index(drop=True), None)
+    zone = _zone(dtype)
+    if zone is None:
+        return values
+    return values.dt.tz_convert(zone) if values.dt.tz else values.dt.tz_localize(zone)
+
+
+def _zone(dtype: str) -> Any:
+    return (
+        pd.DatetimeTZDtype.construct_from_string(dtype).tz
+        if "datetime64" in dtype and "," in dtype
+        else None
+    )
+
+
+def date_form(dates: pd.Series) -> str:
+    if (dates != dates.dt.normalize()).any():
+        return "time"
+    if dates.dt.is_month_start.all():
+        return "month start"
+    return "month end" if dates.dt.is_month_end.all() else "day"
+
+
+def to_ticks(dates: pd.Series, form: str) -> np.ndarray:
+    if form == "time":
+        return pd.DatetimeIndex(dates).as_unit("us").asi8
+    local = dates.dt.tz_localize(None).to_numpy()
+    return local.astype("M8[D]" if form == "day" else "M8[M]").astype("int64")
+
+
+def from_ticks(ticks: pd.Series, form: str, dtype: str) -> pd.Series:
+    unit, zone = {"time": "us", "day": "D"}.get(form, "M"), _zone(dtype)
+    stamps = ticks.to_numpy().astype(f"M8[{unit}]")
+    if form == "month end":
+        stamps = (stamps + 1).astype("M8[D]") - 1
+    dates = pd.Series(stamps.astype("M8[us]"), ticks.index)
+    if zone is None:
+        return dates
+    if form == "time":
+        return dates.dt.tz_localize("UTC").dt.tz_convert(zone)
+    return dates.dt.tz_localize(
+        zone, ambiguous=np.ones(len(dates), bool), nonexistent="shift_forward"
+    )
