@@ -7,8 +7,6 @@ from keras_gen.flow.targets import AVERAGED_ROWS, averaged_velocity, stratified_
 from keras_gen.tabular.encoding import Encoding
 from keras_gen.training.batches import Batch, SeededDataset
 
-_SHARE_WITH_GIVEN_COLUMNS = 0.4
-
 
 class TableDataset(SeededDataset):
     def __init__(
@@ -35,15 +33,26 @@ class TableDataset(SeededDataset):
         codes, n_numeric = self.codes[rows], len(encoding.numeric)
         x_1, x_0 = encoding.vectors(codes, rng), rng.standard_normal((n, encoding.size), "float32")
         t = stratified_times(rng, n, self.batch_size, late=encoding.is_small)
-        # Each row has its own chance of a column being given, so that all patterns are met.
-        chances = rng.random((n, 1), "float32") * (
-            rng.random((n, 1), "float32") < _SHARE_WITH_GIVEN_COLUMNS
-        )
-        given = (rng.random((n, encoding.n_slots), "float32") < chances) & ~np.isnan(codes[:, 0])
-        given[:, len(encoding.valued) :] |= given[:, encoding.flagged]
+        given = self._given(rng, ~np.isnan(codes[:, 0]))
         velocity = x_1[:, :n_numeric] - x_0[:, :n_numeric]
         if self.averages and self.batch_size % AVERAGED_ROWS == 0:
             free = ~given.any(axis=1, keepdims=True)
             velocity = np.where(free, averaged_velocity(LinearPath(), x_0, x_1, t), velocity)
         inputs = {"x_0": x_0, "x_1": x_1, "t": t, "given": given}
         return {**inputs, "velocity": velocity} if n_numeric else inputs, ~given
+
+    def _given(self, rng: np.random.Generator, present: np.ndarray) -> np.ndarray:
+        """Most often very few columns, as in `sample`, or nearly all, as in `impute`."""
+        n_valued, luck = len(self.encoding.valued), rng.random(present.shape, "float32")
+        angle, turn = rng.random((2, len(present), 1), "float32")
+        chance = np.maximum(
+            np.sin(angle * np.pi / 2) ** 2, luck[:, :n_valued].min(axis=1, keepdims=True)
+        )
+        share = 0.25 if self.encoding.is_small else 0.5  # few columns have few patterns to learn
+        given = (luck <= chance) & (turn < share) & present
+        if n_valued > 1:  # leave something to learn
+            given[:, :n_valued] &= luck[:, :n_valued] < luck[:, :n_valued].max(
+                axis=1, keepdims=True
+            )
+        given[:, n_valued:] |= given[:, self.encoding.flagged]
+        return given

@@ -35,7 +35,7 @@ class TableField(keras.Layer):
         self.n, self.n_levels = len(encoding.numeric), len(log_shares)
         self.membership = np.eye(encoding.n_slots, dtype="float32")[:, encoding.slot_of_input]
         self.network = ResidualMLP(
-            encoding.size, encoding.n_slots, n_units, n_layers, rng, frequencies
+            encoding.size, encoding.n_slots + self.n, n_units, n_layers, rng, frequencies
         )
         self.pairs = None
         if self.n_levels:
@@ -58,7 +58,9 @@ class TableField(keras.Layer):
 
     def _predict(self, x: Tensor, t: Tensor, known: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
         """The velocity of the numbers, and the logits of the categories."""
-        n, seen, logits = self.n, x, None
+        n, logits = self.n, None
+        # The network sees each column's expected end point, of which a given value is the limit.
+        seen = x[:, :n] * t / (t * t + (1 - t) * (1 - t))
         is_given = ops.matmul(given, self.membership)
         if self.n_levels:
             # What x_t says of each category by Bayes' rule alone; the network adds the rest.
@@ -66,8 +68,11 @@ class TableField(keras.Layer):
             precision = 1 / ops.square(ops.maximum(1 - t, signal / _CERTAIN))
             evidence = ops.clip(signal * precision * (x[:, n:] - signal / 2), -_BOUND, _BOUND)
             logits = evidence + self.log_shares
-            seen = ops.concatenate([x[:, :n], self._softmax(logits)], axis=1)
-        output = self.network({"x": seen + is_given * (known - seen), "t": t, "condition": given})
+            seen = ops.concatenate([seen, self._softmax(logits)], axis=1)
+        # Given numbers also get inputs of their own, or their pull would be learned too slowly.
+        condition = ops.concatenate([given, 2 * given[:, :n] * known[:, :n]], axis=1)
+        seen = seen + is_given * (known - seen)
+        output = self.network({"x": seen, "t": t, "condition": condition})
         if self.n_levels:
             rest = output[:, n:]
             if self.pairs is not None:  # evidence adds up across columns that imply one another

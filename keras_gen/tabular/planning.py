@@ -78,7 +78,7 @@ def plan_table(model: Model, job: Job) -> Plan:
         model.adopt(_layout(model, encoding, codes))
 
     n_rows = len(codes)
-    steps = max(int(default_steps(n_rows, False) * (1.5 if encoding.is_small else 0.7)), 2000)
+    steps = max(int(default_steps(n_rows, False) * (1.8 if encoding.is_small else 0.7)), 2000)
     batch_size = job.batch_size or (512 if n_rows > 1000 else 256)
     data = TableDataset(encoding, codes, None, batch_size, epoch_length(steps), model.seed)
     plan = Plan(data, steps, adam(0.005), tolerance=0.01)
