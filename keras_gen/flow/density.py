@@ -56,9 +56,9 @@ class Density:
     def _field_and_divergence(
         self, state: Tensor, t: Tensor, probe: Tensor, *context: Tensor
     ) -> Tensor:
-        velocity, change = ops.jvp(
-            lambda x: self._field(x, t, *context), (state[:, :-1],), (probe,)
-        )
+        x = state[:, :-1]
+        velocity = self._field(x, t, *context)
+        change = ops.grad(lambda x: self._field(x, t, *context) * probe)(x)
         return ops.concatenate([velocity, ops.sum(change * probe, 1, keepdims=True)], axis=1)
 
 

@@ -38,11 +38,11 @@ class MLP(keras.Layer):
         self.last = dense(n_units, size, rng, dtype="float32")
         self.built = True
 
-    def call(self, inputs: Inputs, training: bool = False) -> Tensor:
+    def call(self, inputs: Inputs) -> Tensor:
         extra = [inputs["condition"]] if "condition" in inputs else []
         h = ops.concatenate([_flat(inputs["x"]), inputs["t"], *extra], axis=1)
         for layer in self.hidden:
-            h = elu(layer(h), training)
+            h = elu(layer(h))
         return self.last(h)
 
 
