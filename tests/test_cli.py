@@ -67,7 +67,8 @@ def test_table_commands(run):
     assert (
         "Verdict: fail" in run("evaluate model.keras table.csv --target species").out
     )  # it is barely trained
-    assert os.path.getsize("report.html") > 10_000
+    run("evaluate model.keras table.csv")
+    assert min(map(os.path.getsize, ["report.html", "report-2.html"])) > 10_000
 
     np.save("points.npy", zoo.POINTS)
     run("fit points.npy -o points.keras --epochs 1")

@@ -78,6 +78,7 @@ class Generator:
             memory.append(to_numpy(self.prime(inputs["guesses"], inputs["side"])))
         primed, last = np.concatenate(memory).swapaxes(0, 1), forward_filled(z)[:, -1]
 
+        wanted, n_paths = n_paths, n_paths + n_paths % 2  # a mirrored pair must not span two series
         n_rows = n_series * n_paths
         paths, seed = np.empty((n_rows, horizon, z.shape[2])), rng.integers(2**63)
         size = _SMALL_TILE if n_rows <= 4 * _SMALL_TILE else _LARGE_TILE
@@ -95,7 +96,7 @@ class Generator:
             self._run(*start, known_from, paths[tile], np.random.default_rng([seed, tile.start]))
 
         for_each_tile(generate, n_rows, size)
-        return paths.reshape(n_series, n_paths, horizon, -1)
+        return paths.reshape(n_series, n_paths, horizon, -1)[:, :wanted]
 
     def _run(
         self,

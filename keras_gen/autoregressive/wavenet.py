@@ -86,7 +86,7 @@ class WaveNet(Forecaster):
             least, f"WaveNet with season {self.season or 1}"
         )
         is_new = not self.progress.trained
-        if is_new:
+        if not self.built:
             self.adopt(
                 choose_architecture(panel, self.head, self.season, self.n_units, self.n_layers)
             )

@@ -136,7 +136,7 @@ def make_parser() -> Parser:
     ).add_argument
     add("--train", metavar="TABLE", help="the training rows, to check for copying")
     add("--target", metavar="COL", help="a column to predict from synthetic rows")
-    add("--report", default="report.html", metavar="HTML", help="default: report.html")
+    add("--report", metavar="HTML", help="default: report.html, or the next free number")
 
     add = command("forecast", "series", "forecast one or many series", rows=True).add_argument
     add("--model", help="ar, wavenet or a .keras file (default: whichever validates better)")

@@ -13,6 +13,8 @@ class ProgressBar(keras.callbacks.Callback):
         self.title = title
 
     def on_train_begin(self, logs: Any = None) -> None:
+        if hasattr(self.model, "describe_columns"):
+            print(self.model.describe_columns(), file=sys.stderr)
         self.bar = tqdm(
             desc=self.title,
             total=self.params["epochs"],

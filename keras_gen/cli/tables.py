@@ -1,10 +1,12 @@
 """The commands on tables."""
 
+import itertools
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import keras_gen as kg
@@ -31,7 +33,6 @@ def fit(args: Namespace) -> None:
 
     model = kg.TabularFlow(types, seed=args.seed)
     fit_resumably(model, data, args, fingerprint, args.out, epochs=args.epochs)
-    say("Columns: " + ", ".join(f"{name} ({kind})" for name, kind in model.column_types.items()))
     say(f"Saved {args.out}")
 
 
@@ -61,8 +62,6 @@ def sample(args: Namespace) -> None:
 
 
 def _point_parts(flow: Any, n: int, seed: int | None) -> Iterator[pd.DataFrame]:
-    import numpy as np
-
     rng = np.random.default_rng(seed)
     for start in range(0, n, _PART_ROWS):
         points = flow.sample(min(_PART_ROWS, n - start), seed=rng)
@@ -98,6 +97,9 @@ def _with_column(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
 
 
 def evaluate(args: Namespace) -> None:
+    if args.report is None:  # a file that the user did not name is never replaced
+        names = (f"report-{n}.html" if n > 1 else "report.html" for n in itertools.count(1))
+        args.report = next(name for name in names if not Path(name).exists())
     check_outputs(args, report=args.report)
     model = _load(args)
     held_out, train = (path and _read_for(model, args, path) for path in (args.table, args.train))

@@ -19,7 +19,7 @@ from keras_gen.flow.recipe import (
     network_size,
 )
 from keras_gen.flow.scaling import Scaler, representative_rows
-from keras_gen.training.batches import split_rows
+from keras_gen.training.batches import rows_to_watch, split_rows
 from keras_gen.training.losses import loss_on
 from keras_gen.training.plan import Job, Plan, adam, epoch_length
 
@@ -51,7 +51,7 @@ def plan_flow(flow: Flow, job: Job) -> Plan:
     elif job.validation_split:
         plan.validation = _hold_out(data, math.ceil(job.validation_split * len(data.x)))
     if job.may_hold_out and plain and _could_memorise(flow, data):
-        watched = plan.validation or _hold_out(data, min(max(len(data.x) // 8, 10), 1000))
+        watched = plan.validation or _hold_out(data, rows_to_watch(len(data.x)))
         if not is_foreign(watched):
             plan.score = loss_on(flow, watched, likelihood_weights(data.recipe.late_times))
             plan.head_start = 0.0 if flow.starts_as_gaussian else None
@@ -114,7 +114,7 @@ def _hold_out(data: CouplingDataset, n_rows: int) -> CouplingDataset:
 
 
 def _could_memorise(flow: Flow, data: CouplingDataset) -> bool:
-    return 30 <= len(data.x) < flow.count_params() / 2
+    return 3 <= len(data.x) < flow.count_params() / 2
 
 
 def _layout(flow: Flow, data: CouplingDataset) -> Layout:

@@ -33,13 +33,15 @@ class TableDataset(SeededDataset):
         codes, n_numeric = self.codes[rows], len(encoding.numeric)
         x_1, x_0 = encoding.vectors(codes, rng), rng.standard_normal((n, encoding.size), "float32")
         t = stratified_times(rng, n, self.batch_size, late=encoding.is_small)
-        given = self._given(rng, ~np.isnan(codes[:, 0]))
+        present = ~np.isnan(codes[:, 0])
+        given = self._given(rng, present)
+        present[:, encoding.flagged] = True  # a gap without a flag would be learned as a value
         velocity = x_1[:, :n_numeric] - x_0[:, :n_numeric]
         if self.averages and self.batch_size % AVERAGED_ROWS == 0:
             free = ~given.any(axis=1, keepdims=True)
             velocity = np.where(free, averaged_velocity(LinearPath(), x_0, x_1, t), velocity)
         inputs = {"x_0": x_0, "x_1": x_1, "t": t, "given": given}
-        return {**inputs, "velocity": velocity} if n_numeric else inputs, ~given
+        return {**inputs, "velocity": velocity} if n_numeric else inputs, present & ~given
 
     def _given(self, rng: np.random.Generator, present: np.ndarray) -> np.ndarray:
         """Most often very few columns, as in `sample`, or nearly all, as in `impute`."""

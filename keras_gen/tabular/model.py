@@ -64,11 +64,13 @@ class TabularFlow(GenerativeModel):
     @property
     def column_types(self) -> dict[Any, str]:
         """The type of each column, with "ignore" for those that were not learned."""
-        self.require_trained()
-        encoding = self.learned.encoding
-        return {c.name: c.kind for c in encoding.columns} | dict.fromkeys(
-            encoding.ignored, "ignore"
-        )
+        if not self.built:
+            self.require_trained()
+        learned = {column.name: column.kind for column in self.learned.encoding.columns}
+        return learned | dict.fromkeys(self.learned.encoding.ignored, "ignore")
+
+    def describe_columns(self) -> str:
+        return "Columns: " + ", ".join(f"{name} ({k})" for name, k in self.column_types.items())
 
     def make_layers(self) -> None:
         layout, rng = self.learned, np.random.default_rng(self.seed)
@@ -92,8 +94,7 @@ class TabularFlow(GenerativeModel):
         is_new = not self.built
         plan, encoding = planning.plan_table(self, job), self.learned.encoding
         if is_new and job.verbose:
-            kinds = ", ".join(f"{column.name} ({column.kind})" for column in encoding.columns)
-            print(f"Columns: {kinds}", file=sys.stderr)
+            print(self.describe_columns(), file=sys.stderr)
         if is_new and (unasked := [name for name in encoding.ignored if name not in self.types]):
             print(
                 f"Not learned, and left out of samples, as identifiers or free text: "
@@ -171,11 +172,8 @@ class TabularFlow(GenerativeModel):
         codes = encoding.codes(frame)
         codes[..., len(encoding.valued) :] = 0  # ask for rows without gaps
         rows = np.flatnonzero(np.isnan(codes[:, 0]).any(axis=1))
-        copies, rng, size = (
-            [frame.copy() for _ in range(n_draws)],
-            np.random.default_rng(seed),
-            self._part_size(),
-        )
+        copies = [frame.copy() for _ in range(n_draws)]
+        rng, size = np.random.default_rng(seed), self._part_size()
         if len(rows):
             wanted = np.tile(rows, n_draws)
             parts = [

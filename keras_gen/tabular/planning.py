@@ -17,7 +17,7 @@ from keras_gen.io.reading import read_table
 from keras_gen.tabular.dataset import TableDataset
 from keras_gen.tabular.encoding import Encoding
 from keras_gen.tabular.inference import infer_kind, learn_column
-from keras_gen.training.batches import split_rows
+from keras_gen.training.batches import rows_to_watch, split_rows
 from keras_gen.training.losses import loss_on
 from keras_gen.training.plan import Job, Plan, adam, epoch_length
 
@@ -78,7 +78,7 @@ def plan_table(model: Model, job: Job) -> Plan:
         model.adopt(_layout(model, encoding, codes))
 
     n_rows = len(codes)
-    steps = max(int(default_steps(n_rows, False) * (1.8 if encoding.is_small else 0.7)), 2000)
+    steps = max(int(default_steps(n_rows, False) * (1.8 if encoding.is_small else 0.95)), 2000)
     batch_size = job.batch_size or (512 if n_rows > 1000 else 256)
     data = TableDataset(encoding, codes, None, batch_size, epoch_length(steps), model.seed)
     plan = Plan(data, steps, adam(0.005), tolerance=0.01)
@@ -86,8 +86,8 @@ def plan_table(model: Model, job: Job) -> Plan:
         plan.validation = held_out(model, job.validation_data)
     elif job.validation_split:
         plan.validation = _hold_out(data, math.ceil(job.validation_split * n_rows))
-    if job.may_hold_out and n_rows >= 30 and n_rows * encoding.n_slots < model.count_params():
-        watched = plan.validation or _hold_out(data, min(max(n_rows // 8, 10), 1000))
+    if job.may_hold_out and n_rows * encoding.n_slots < model.count_params():
+        watched = plan.validation or _hold_out(data, rows_to_watch(n_rows))
         plan.score = loss_on(model, watched, likelihood_weights(encoding.is_small))
     return plan
 
