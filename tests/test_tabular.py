@@ -140,8 +140,13 @@ def test_imputation_fills_every_gap_and_changes_nothing_else(mixed):
 @once
 def test_penguins_are_fitted_and_not_memorised():
     table = zoo.TABLE.sample(frac=1, random_state=0)
-    quality = kg.evaluate(fitted(table[:240]), table[240:], table[:240], verbose=False)
+    model = fitted(table[:240])
+    quality = kg.evaluate(model, table[240:], table[:240], verbose=False)
     assert quality.c2st < 0.62 and not quality.copying.flagged
+    real, synthetic = quality.associations()
+    assert synthetic.loc["species", "island"] > 0.8 * real.loc["species", "island"]
+    heavy = model.sample(500, {"body_mass_g": 5200}, seed=0)
+    assert (heavy["species"] == "Gentoo").mean() > 0.9  # all such penguins are
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from keras_gen.autoregressive.features import Lags, forward_filled, local_units
 from keras_gen.autoregressive.least_squares import centre_and_scale
 from keras_gen.autoregressive.panel import Packed, Panel, Schema
 
-_LEAST_CONTEXT = 64  # fewer values give too rough a measure of the noise
+_LEAST_CONTEXT = 64  # without a season, the lags alone are too few to measure the noise
 _COUNT_UNIT = 0.1  # the least noise of counts, so that a run of zeros can end
 
 
@@ -33,7 +33,7 @@ class Architecture:
 
     @property
     def receptive_field(self) -> int:
-        return max(self.reach + self.lags.reach + 1, _LEAST_CONTEXT)
+        return max(self.reach + self.lags.reach + 1, _LEAST_CONTEXT * (self.lags.season == 1))
 
     @property
     def n_guesses(self) -> int:

@@ -11,8 +11,7 @@ from keras_gen.autoregressive.heads import HEADS, Prediction
 from keras_gen.backend.compiling import Tensor
 from keras_gen.layers import CausalConv, dense
 
-# These set how fast the mix of guesses, and the shape of the noise, are learned.
-_MIX_GAIN, _SHAPE_GAIN = 0.5, 4.0
+_SHAPE_GAIN = 4.0  # the shape of the noise has far to move in a short training
 # Given a block's number and its input, the input one dilation ago and now, lined up.
 Taps = Callable[[int, Tensor], tuple[Tensor, Tensor]]
 
@@ -37,9 +36,7 @@ class Blocks(keras.Layer):
     def start_from(self, weights: np.ndarray, log_spread: np.ndarray) -> None:
         """Begin as the linear forecast with `weights`, `(channels, guesses)`."""
         extra = np.tile(self.head.first_parameters, (len(weights), 1))
-        bias = np.column_stack(
-            [weights / _MIX_GAIN, 0 * log_spread, log_spread, extra / _SHAPE_GAIN]
-        )
+        bias = np.column_stack([weights, 0 * log_spread, log_spread, extra / _SHAPE_GAIN])
         self.last.bias.assign(bias.ravel().astype("float32"))
 
     def state(self, guesses: Tensor, side: Tensor, taps: Taps) -> Tensor:
@@ -64,7 +61,7 @@ class Blocks(keras.Layer):
         outputs = ops.reshape(
             outputs, (-1, *state.shape[1:-1], channels, outputs.shape[-1] // channels)
         )
-        change = _MIX_GAIN * ops.sum(outputs[..., :n] * guesses, axis=-1) + outputs[..., n]
+        change = ops.sum(outputs[..., :n] * guesses, axis=-1) + outputs[..., n]
         log_spread = ops.clip(outputs[..., n + 1], -7.0, 5.0)
         return Prediction(
             change, log_spread, _SHAPE_GAIN * outputs[..., n + 2 :], level, unit, state, noise

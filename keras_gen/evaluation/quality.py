@@ -49,7 +49,7 @@ class Quality:
         like_shuffled = shuffled > max(0.05, 1.5 * noise) and excess > max(shuffled * 0.6, noise)
         if like_shuffled or excess > 0.25 + noise or (self.copying and self.copying.flagged):
             return "fail"
-        return "good" if excess <= 0.05 + noise else "fair"
+        return "good" if excess <= max(0.05, noise) else "fair"
 
     @property
     def passed(self) -> bool:

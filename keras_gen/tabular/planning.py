@@ -81,14 +81,16 @@ def plan_table(model: Model, job: Job) -> Plan:
     steps = max(int(default_steps(n_rows, False) * (1.8 if encoding.is_small else 0.95)), 2000)
     batch_size = job.batch_size or (512 if n_rows > 1000 else 256)
     data = TableDataset(encoding, codes, None, batch_size, epoch_length(steps), model.seed)
-    plan = Plan(data, steps, adam(0.005), tolerance=0.01)
+    # Decay lets a small table train long enough to learn dependence without being memorised.
+    plan = Plan(data, steps, adam(0.005, weight_decay=min(240 / n_rows, 2)), tolerance=0.015)
     if job.validation_data is not None:
         plan.validation = held_out(model, job.validation_data)
     elif job.validation_split:
         plan.validation = _hold_out(data, math.ceil(job.validation_split * n_rows))
     if job.may_hold_out and n_rows * encoding.n_slots < model.count_params():
         watched = plan.validation or _hold_out(data, rows_to_watch(n_rows))
-        plan.score = loss_on(model, watched, likelihood_weights(encoding.is_small))
+        weights = [likelihood_weights(late=True)] if data.averages else []
+        plan.score = loss_on(model, watched, *weights)
     return plan
 
 
