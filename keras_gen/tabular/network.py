@@ -70,7 +70,7 @@ class TableField(keras.Layer):
             logits = evidence + self.log_shares
             seen = ops.concatenate([seen, self._softmax(logits)], axis=1)
         # Given numbers also get inputs of their own, or their pull would be learned too slowly.
-        condition = ops.concatenate([given, 2 * given[:, :n] * known[:, :n]], axis=1)
+        condition = ops.concatenate([given, 3 * given[:, :n] * known[:, :n]], axis=1)
         seen = seen + is_given * (known - seen)
         output = self.network({"x": seen, "t": t, "condition": condition})
         if self.n_levels:
