@@ -20,7 +20,14 @@ BENCHMARKS = (
     "m4_hourly",
     "tourism",
 )
-STUDIES = ("beyond_the_dinosaur", "path_energy", "few_steps", "dinosaur_as_table", "imputation")
+STUDIES = (
+    "beyond_the_dinosaur",
+    "tails_and_dimensions",
+    "path_energy",
+    "few_steps",
+    "dinosaur_as_table",
+    "imputation",
+)
 
 
 def run(job: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:

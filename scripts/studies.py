@@ -22,8 +22,8 @@ def _fitted(model: Any, data: Any) -> Any:
 
 
 def beyond_the_dinosaur(folder: str, seed: int) -> Result:
-    """The defaults beside the founding recipe: TV, or for the last two the NLL above the truth."""
-    rng, results = np.random.default_rng(seed), {}
+    """TV of the defaults and of the founding recipe."""
+    results = {}
     makers = {name: functools.partial(kg.datasets.datasaurus, name=name) for name in DOZEN.split()}
     makers["checkerboard"] = functools.partial(kg.datasets.checkerboard)
     for name, make in makers.items():
@@ -35,12 +35,18 @@ def beyond_the_dinosaur(folder: str, seed: int) -> Result:
         results[f"{name} founding"] = protocols.total_variation(
             founding.sample(50_000, 100, seed=seed), truth
         )
+    return results
+
+
+def tails_and_dimensions(folder: str, seed: int) -> Result:
+    """The NLL above the truth, of the defaults and of the founding recipe."""
+    rng, results = np.random.default_rng(seed), {}
     lags = np.abs(np.arange(50) - np.arange(50)[:, None])
     for name, law in (
         ("heavy", stats.multivariate_t([0, 0], df=2)),
         ("gaussian", stats.multivariate_normal(cov=0.9**lags)),
     ):
-        x, fresh = law.rvs(20_000, random_state=rng), law.rvs(2000, random_state=rng)
+        x, fresh = law.rvs(20_000, random_state=rng), law.rvs(100_000 // law.dim, random_state=rng)
         flows = {
             "default": _fitted(kg.FlowMatching(seed=seed), x),
             "founding": founding_flow(x, seed)[0],

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_gen.backend.compiling import layer_supports_xla
-from keras_gen.backend.devices import NAME, replica_count
+from keras_gen.backend.devices import NAME, on_cpu, replica_count
 
 
 def default_jit(model: keras.Model) -> bool | str:
@@ -26,15 +26,31 @@ def trains_on_stacks(model: keras.Model) -> bool:
     return NAME == "tensorflow" and model.jit_compile and model.steps_per_execution > 1
 
 
-def fused_train_function(model: keras.Model) -> Callable[[Any], dict] | None:
+def fused_train_function(model: keras.Model) -> Callable[..., Any] | None:
     """A faster `train_function` for our own datasets, or None where Keras' is the best."""
     if trains_on_stacks(model):
         return _xla_loop(model)
-    if NAME == "torch" and replica_count(model) == 1 and not model.run_eagerly:
+    if replica_count(model) > 1 or model.run_eagerly:
+        return None
+    if NAME == "jax" and on_cpu() and model.jit_compile and model.steps_per_execution > 1:
+        return _wide_scan(model)
+    if NAME == "torch":
         from keras_gen.backend.torch_replay import replayed_train_function
 
         return None if model.jit_compile else replayed_train_function(model)
     return None
+
+
+def _wide_scan(model: keras.Model) -> Callable[[Any, Any], Any]:
+    """The same scan as Keras', but allowed to use 512-bit vectors where the CPU has them."""
+    import jax
+
+    def scan(state: Any, batches: Any) -> tuple:
+        state, logs = jax.lax.scan(lambda *both: model.train_step(*both)[::-1], state, batches)
+        return jax.tree.map(lambda values: values[-1], logs), state
+
+    run = jax.jit(scan, donate_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512})
+    return lambda state, iterator: run(state, next(iterator))
 
 
 def _xla_loop(model: keras.Model) -> Callable[[Any], dict]:

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_gen.backend.activations import elu
 from keras_gen.backend.compiling import Tensor
+from keras_gen.backend.elu import through_elu_layers
 from keras_gen.layers import NumpyUniform, dense
 
 Inputs = dict[str, Tensor]
@@ -41,9 +41,7 @@ class MLP(keras.Layer):
     def call(self, inputs: Inputs) -> Tensor:
         extra = [inputs["condition"]] if "condition" in inputs else []
         h = ops.concatenate([_flat(inputs["x"]), inputs["t"], *extra], axis=1)
-        for layer in self.hidden:
-            h = elu(layer(h))
-        return self.last(h)
+        return self.last(through_elu_layers(h, self.hidden))
 
 
 class ResidualMLP(keras.Layer):

@@ -1,6 +1,7 @@
-"""ELU in the form that each backend vectorises: none of them does so for expm1."""
+"""Dense ELU layers in the form that each backend runs fastest. None vectorises expm1."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from keras import ops
@@ -9,8 +10,20 @@ from keras_gen.backend.compiling import Tensor
 from keras_gen.backend.devices import NAME
 
 
+def through_elu_layers(h: Tensor, layers: Sequence[Any]) -> Tensor:
+    if NAME != "jax":
+        for layer in layers:
+            h = _elu(layer(h))
+        return h
+    h = ops.transpose(h)  # with the batch last, XLA needs no transposes for the gradients
+    for layer in layers:
+        h, kernel, bias = (ops.cast(x, layer.compute_dtype) for x in (h, layer.kernel, layer.bias))
+        h = _elu(ops.matmul(ops.transpose(kernel), h) + bias[:, None])
+    return ops.transpose(h)
+
+
 @ops.custom_gradient
-def elu(x: Tensor) -> tuple[Tensor, Any]:
+def _elu(x: Tensor) -> tuple[Tensor, Any]:
     """Its slope is read off the output, which spares a second exponential."""
     if NAME == "torch":
         positive = ops.relu(x)
