@@ -53,7 +53,8 @@ def _posterior_draws(
     design: Design, estimate: Estimate, weights: np.ndarray, n_paths: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weights, and a factor F of the noise covariance FᵀF, for each path, under a flat prior."""
-    n, (k, channels) = min(n_paths, _MOST_DRAWS), weights.shape
+    k, channels = weights.shape
+    n = min(n_paths, _MOST_DRAWS, max(2**31 // k**3, 4))  # the roots of each draw cost k³
     variances, axes = np.linalg.eigh(least_squares.residual_products(estimate.factor, weights))
     # Bartlett's decomposition gives the inverse Wishart draws.
     freedom = max(estimate.n_rows - k, channels) - np.arange(channels)
