@@ -18,7 +18,7 @@ TITLES = {
     "start_s": "start-up (s)",
     "compile_s": "compiling (s)",
     "step_ms": "training step (ms)",
-    "samples_per_s": "samples a second",
+    "samples_per_ms": "samples a millisecond",
     "peak_mb": "peak memory (MB)",
     "quality": "C2ST or MASE",
 }
@@ -66,7 +66,7 @@ def measure(name: str, path: str, launched: float) -> dict[str, float]:
         "start_s": start_up,
         "compile_s": ends[1] - ends[0] - epoch,
         "step_ms": 1000 * epoch / history.params["steps"],
-        "samples_per_s": 52_000 / timed(lambda: _draw(model, data, 52_000))[0],
+        "samples_per_ms": 52 / timed(lambda: _draw(model, data, 52_000))[0],
         "peak_mb": peak_megabytes(),
         "quality": _quality(model, data, held_out),
     }
@@ -84,9 +84,7 @@ def chart(table: pd.DataFrame) -> Any:
     figure, axes = panels(len(TITLES), 3, (3.7, 2.6), sharey=True)
     for axis, (column, title) in zip(axes, TITLES.items()):
         values = table[column].unstack(sort=False)
-        values.plot.barh(
-            ax=axis, title=title, legend=False, ylabel="", logx=column == "samples_per_s"
-        )
+        values.plot.barh(ax=axis, title=title, legend=False, ylabel="")
     axes[0].invert_yaxis()
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
