@@ -40,7 +40,8 @@ def beyond_the_dinosaur(folder: str, seed: int) -> Result:
 
 def tails_and_dimensions(folder: str, seed: int) -> Result:
     """The NLL above the truth, of the defaults and of the founding recipe."""
-    rng, results = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    results: Result = {}
     lags = np.abs(np.arange(50) - np.arange(50)[:, None])
     for name, law in (
         ("heavy", stats.multivariate_t([0, 0], df=2)),
