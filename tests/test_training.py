@@ -68,6 +68,14 @@ def test_two_fits_with_the_users_optimizer_equal_one():
     np.testing.assert_array_equal(*(flow.sample(4, seed=0) for flow in flows))
 
 
+def test_a_model_can_be_saved_after_evaluate(tmp_path):
+    flow = small_flow()
+    flow.fit(kg.CouplingDataset(zoo.POINTS), **zoo.QUICK)
+    loss = flow.evaluate(zoo.POINTS, verbose=0)
+    flow.save(tmp_path / "flow.keras")
+    assert kg.load(tmp_path / "flow.keras").evaluate(zoo.POINTS, verbose=0) == pytest.approx(loss)
+
+
 def test_a_second_fit_keeps_the_scaling():
     flow = zoo.MODELS["flow"].trained()
     centre = flow.learned.scaler.centre.copy()

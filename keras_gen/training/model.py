@@ -162,6 +162,8 @@ class GenerativeModel(keras.Model):
         if isinstance(data, Feed):
             kwargs["shuffle"] = False  # its batches are random already
         history = self._guarded_fit(data, callbacks, validation_data=plan.validation, **kwargs)
+        # On JAX, averaged weights share buffers with the optimizer, which `evaluate` would free.
+        self.set_weights([np.array(weights) for weights in self.get_weights()])
         if plan.finish:
             plan.finish()
         return history
