@@ -10,14 +10,14 @@ from tests import zoo
 
 import keras  # isort: skip
 
-scope = contextlib.nullcontext()
+scope = contextlib.nullcontext
 if keras.backend.backend() == "tensorflow":
     import tensorflow as tf
 
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    scope, replicas = strategy.scope(), strategy.num_replicas_in_sync
+    scope, replicas = strategy.scope, strategy.num_replicas_in_sync
 else:
     if "RANK" in os.environ:
         keras.distribution.initialize()
@@ -27,7 +27,7 @@ else:
 
 results = {"replicas": replicas}
 for name, entry in zoo.MODELS.items():
-    with scope:
+    with scope():
         model = entry.make()
     model.fit(entry.data, batch_size=2 if name == "ar" else 64, **zoo.QUICK)
     results[name] = entry.output(model)
