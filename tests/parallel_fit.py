@@ -29,6 +29,6 @@ results = {"replicas": replicas}
 for name, entry in zoo.MODELS.items():
     with scope():
         model = entry.make()
-    model.fit(entry.data, batch_size=2 if name == "ar" else 64, **zoo.QUICK)
+    model.fit(entry.data, batch_size=64, **zoo.QUICK)
     results[name] = entry.output(model)
 np.savez(f"{sys.argv[1]}/rank_{os.environ.get('RANK', 0)}.npz", **results)

@@ -17,6 +17,7 @@ from keras_gen.autoregressive.panel import Panel, Schema
 from keras_gen.autoregressive.statistics import Estimate, Statistics
 from keras_gen.autoregressive.windows import WindowDataset
 from keras_gen.backend.compiling import Tensor
+from keras_gen.backend.devices import replica_count
 from keras_gen.layers import CausalConv, dense
 from keras_gen.training.plan import Job, Plan, adam
 
@@ -112,8 +113,14 @@ class CausalConvAR(Forecaster):
         design = self.learned.design
         self._check_loss(design.order)
         dataset = self._windows(job.data, panel, job.batch_size)
+        descends = dataset is not job.data and job.may_hold_out
+        if descends and (replicas := replica_count(self)) > 1:
+            # One batch in all: tf.distribute cannot accumulate gradients.
+            dataset = self._windows(
+                job.data, panel, dataset.n_windows + -dataset.n_windows % replicas
+            )
         plan = Plan(dataset, _PLAIN_STEPS, adam(0.05))
-        if dataset is not job.data and job.may_hold_out:
+        if descends:
             # Each update sees every target once and halves the distance to least squares.
             inverse = least_squares.inverse_factor(factor, design.n_regressors)[self._row_order()]
             n_outputs = len(dataset) * dataset.batch_size * dataset.stride * design.n_channels
