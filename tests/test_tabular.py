@@ -143,8 +143,8 @@ def test_penguins_are_fitted_and_not_memorised():
     model = fitted(table[:240])
     quality = kg.evaluate(model, table[240:], table[:240], verbose=False)
     assert quality.c2st < 0.62 and not quality.copying.flagged
-    real, synthetic = quality.associations()
-    assert synthetic.loc["species", "island"] > 0.8 * real.loc["species", "island"]
+    homes = [rows["species"] + rows["island"] for rows in (model.sample(2000, seed=0), table)]
+    assert homes[0].isin(homes[1]).mean() > 0.9  # independent columns give 0.7
     heavy = model.sample(500, {"body_mass_g": 5200}, seed=0)
     assert (heavy["species"] == "Gentoo").mean() > 0.9  # all such penguins are
 
