@@ -66,3 +66,22 @@ def device_scope(model: keras.Model) -> contextlib.AbstractContextManager:
     if NAME == "tensorflow" and replica_count(model) > 1:
         return model.distribute_strategy.scope()
     return contextlib.nullcontext()
+
+
+def clip_after_summing(adam: keras.optimizers.Adam) -> None:
+    """Under tf.distribute, Keras clips each replica's part of the gradient on its own.
+
+    Summing first clips the whole. Keras then sums again, a factor that Adam cancels.
+    """
+    if NAME != "tensorflow":
+        return
+    import tensorflow as tf
+
+    apply = adam.apply
+
+    def apply_to_sums(grads: list, variables: list | None = None) -> None:
+        apply(tf.distribute.get_replica_context().all_reduce("SUM", list(grads)), variables)
+
+    if (replicas := tf.distribute.get_strategy().num_replicas_in_sync) > 1:
+        adam.apply = apply_to_sums
+        adam.epsilon *= replicas

@@ -9,6 +9,7 @@ import keras
 from keras import ops
 
 from keras_gen.backend.compiling import Tensor
+from keras_gen.backend.devices import clip_after_summing
 
 _MOST_FUSED_STEPS = 100
 _MOST_FUSED_BYTES = 2**24
@@ -85,6 +86,7 @@ def adam(
             ema_momentum=1 - 1 / (1 + 0.02 * steps),
         )
         optimizer.exclude_from_weight_decay(list(spared))
+        clip_after_summing(optimizer)
         return optimizer
 
     return make
