@@ -1,6 +1,5 @@
 """Small bundled and simulated data sets. Credits are in data/README.md."""
 
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +9,9 @@ from keras_gen import checks
 
 
 def _read(name: str) -> pd.DataFrame:
-    checkout = Path(__file__).parent.parent
-    in_checkout = (checkout / "data" / "datasaurus.csv").exists()
-    folder = checkout / "data" if in_checkout else files("keras_gen_data")
-    return pd.read_csv(str(folder / f"{name}.csv"))
+    root = Path(__file__).parent.parent
+    installed = root / "keras_gen_data"  # what a wheel calls the checkout's data/
+    return pd.read_csv((installed if installed.is_dir() else root / "data") / f"{name}.csv")
 
 
 def datasaurus_points(name: str = "dino") -> np.ndarray:

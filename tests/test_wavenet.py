@@ -105,7 +105,7 @@ def test_counts_with_many_zeros_stay_counts():
     series = np.random.default_rng(0).poisson(np.tile([0.3, 0.3, 0.3, 4], (20, 60)))
     paths = fitted(list(series), season=4).forecast(list(series), 4, 200, seed=0).paths
     assert (paths == paths.round()).all()
-    np.testing.assert_allclose(paths.mean(axis=(0, 1)), [0.3, 0.3, 0.3, 4], rtol=0.15)
+    np.testing.assert_allclose(paths.mean(axis=(0, 1)), [0.3, 0.3, 0.3, 4], 0.03, 0.08)
     assert np.mean(paths[..., 0] == 0) == pytest.approx(stats.poisson(0.3).pmf(0), abs=0.04)
 
 

@@ -125,7 +125,8 @@ class WaveNet(Forecaster):
         if np.isfinite(rehearsal.truth).any():
             plan.score = lambda: rehearsal.score(paths(16))
             if self.blocks.head.symmetric:
-                plan.head_start, plan.finish = 0.2 * rehearsal.doubt, calibrate
+                plan.head_start = rehearsal.doubt * (0.2 + 0.08 * rehearsal.doubt)
+                plan.finish = calibrate
 
     def held_out_batches(self, job: Job) -> WindowDataset:
         self.require_trained()
