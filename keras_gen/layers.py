@@ -32,6 +32,11 @@ def dense(
     return layer
 
 
+def soft_root(x: Any) -> Any:
+    """Like x near zero, and like its square root far from it."""
+    return x * ops.rsqrt(ops.sqrt(1 + ops.square(x)))
+
+
 class CausalConv(keras.Layer):
     """`Conv1D(padding="causal")` as shifted slices and one matmul, ten times faster in a scan.
 

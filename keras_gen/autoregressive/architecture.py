@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from keras_gen.autoregressive.analogs import Analogs
 from keras_gen.autoregressive.features import Lags, forward_filled, local_units
 from keras_gen.autoregressive.least_squares import centre_and_scale
 from keras_gen.autoregressive.panel import Packed, Panel, Schema
@@ -25,6 +26,9 @@ class Architecture:
     centre: np.ndarray  # of the covariates, then the static ones
     scale: np.ndarray
     widening: list[float] = field(default_factory=list)  # of the paths, by step of the horizon
+    bounded: bool = False  # whether the state is; not in files of format 1
+    analogs: Analogs | None = None  # if there is an outlook
+    steered: bool = False  # whether the paths are moved toward it
 
     @property
     def reach(self) -> int:
@@ -112,7 +116,7 @@ def choose_architecture(
         head = "negative_binomial" if _small_counts(panel) else "student_t"
     n_units = n_units or max(32, min(4 * panel.schema.n_channels, 256))
     dilations = [2 ** (layer % 10) for layer in range(n_layers)]
-    return Architecture(panel.schema, head, lags, dilations, n_units, cycles, centre, scale)
+    return Architecture(panel.schema, head, lags, dilations, n_units, cycles, centre, scale, bounded=True)
 
 
 def not_counts(values: np.ndarray) -> np.ndarray:

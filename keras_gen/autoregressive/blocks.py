@@ -9,7 +9,7 @@ from keras import ops
 from keras_gen.autoregressive.architecture import Architecture
 from keras_gen.autoregressive.heads import HEADS, Prediction
 from keras_gen.backend.compiling import Tensor
-from keras_gen.layers import CausalConv, dense
+from keras_gen.layers import CausalConv, dense, soft_root
 
 _SHAPE_GAIN = 4.0  # the shape of the noise has far to move in a short training
 # Given a block's number and its input, the input one dilation ago and now, lined up.
@@ -22,6 +22,7 @@ class Blocks(keras.Layer):
     def __init__(self, architecture: Architecture, rng: np.random.Generator) -> None:
         super().__init__(autocast=False)
         self.dilations = tuple(architecture.dilations)
+        self.bounded = architecture.bounded
         channels, units = architecture.schema.n_channels, architecture.n_units
         head, n_guesses = HEADS[architecture.head], architecture.n_guesses
         self.first = dense(channels * (n_guesses + 1) + architecture.n_known, units, rng)
@@ -41,13 +42,14 @@ class Blocks(keras.Layer):
 
     def state(self, guesses: Tensor, side: Tensor, taps: Taps) -> Tensor:
         width = guesses.shape[-2] * guesses.shape[-1]
-        squashed = guesses * ops.rsqrt(ops.sqrt(1 + ops.square(guesses)))  # like √ when large
-        squashed = ops.reshape(squashed, (-1, *guesses.shape[1:-2], width))
+        squashed = ops.reshape(soft_root(guesses), (-1, *guesses.shape[1:-2], width))
         h = self.first(ops.concatenate([squashed, side], axis=-1))
         for index, (gate, mix) in enumerate(zip(self.gates, self.mixes)):
             before, h = taps(index, h)
             signal, opening = ops.split(gate.mix([before, h]), 2, axis=-1)
             h = h + mix(ops.tanh(signal) * ops.sigmoid(opening))
+        if self.bounded:  # or one wild value could make the next ones wilder still
+            h = h * ops.rsqrt(1 + ops.mean(ops.square(h), axis=-1, keepdims=True) / 4)
         return ops.cast(self.hidden(h), "float32")
 
     def window_taps(self, index: int, h: Tensor) -> tuple[Tensor, Tensor]:

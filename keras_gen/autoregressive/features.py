@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_LARGEST = 1e4  # in units of noise: keeps one wild value from overflowing the network
+LARGEST = 1e4  # in units of noise: keeps one wild value from overflowing the network
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Lags:
         others[4] = np.nan_to_num(latest - past(1))
         others[5] = np.nan_to_num(past(1) - past(2))
         others[6] = -latest
-        return np.moveaxis(np.clip(guesses, -_LARGEST, _LARGEST, guesses), 0, -1)
+        return np.moveaxis(np.clip(guesses, -LARGEST, LARGEST, guesses), 0, -1)
 
 
 def _fill(stack: np.ndarray) -> np.ndarray:
@@ -77,20 +77,20 @@ def local_units(context: np.ndarray, season: int) -> tuple[np.ndarray, np.ndarra
 
     The error weighs recent values most. It is 0 only for a window that is constant.
     """
-    weights = np.exp(np.linspace(-3, 0, context.shape[1]))[:, None]
+    weights = np.exp(np.linspace(-3, 0, context.shape[1]))[None]
+    even = np.ones_like(weights)
 
-    def mean(values: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
-        known = np.where(np.isnan(values), 0, weights)
-        total = np.sum(known * np.nan_to_num(values), axis=1, keepdims=True)
-        return total / np.maximum(known.sum(axis=1, keepdims=True), 1e-300)
+    def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        known = ~np.isnan(values)
+        return weights @ np.where(known, values, 0) / np.maximum(weights @ known, 1e-300)
 
     anchor = np.nan_to_num(np.fmax.reduce(context, axis=1, keepdims=True))
-    centre = anchor + mean(context - anchor, 1.0)
-    spread = mean(np.abs(context - centre), 1.0)
+    centre = anchor + mean(context - anchor, even)
+    spread = mean(np.abs(context - centre), even)
     errors = np.abs(context[:, season:] - context[:, :-season])
     enough = np.isfinite(errors).sum(axis=1, keepdims=True) >= 2
     return centre, np.where(
-        enough, np.maximum(mean(errors, weights[season:]), 1e-3 * spread), spread
+        enough, np.maximum(mean(errors, weights[:, season:]), 1e-3 * spread), spread
     )
 
 

@@ -6,22 +6,25 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_gen import checks
-from keras_gen.autoregressive import validation, wavenet_training
+from keras_gen.autoregressive import analogs, steering, validation, wavenet_training
 from keras_gen.autoregressive.alignment import aligned
 from keras_gen.autoregressive.architecture import Architecture, choose_architecture, not_counts
 from keras_gen.autoregressive.blocks import Blocks
 from keras_gen.autoregressive.forecaster import Forecaster
 from keras_gen.autoregressive.generation import Generator
 from keras_gen.autoregressive.heads import HEADS
+from keras_gen.autoregressive.outlook import Outlook
 from keras_gen.autoregressive.panel import Panel
 from keras_gen.autoregressive.windows import WindowDataset
-from keras_gen.backend.compiling import Tensor
+from keras_gen.backend.compiling import Tensor, compiled
 from keras_gen.training.losses import WeightedLoss
 from keras_gen.training.plan import Job, Plan, adam
 
 _LEAST_VALUES = 12
+_HARMLESS = 0.02  # a loss of held-out score that is likely noise
 
 
 @keras.saving.register_keras_serializable("keras_gen")
@@ -57,14 +60,21 @@ class WaveNet(Forecaster):
     def receptive_field(self) -> int:
         """How many of the latest values a forecast depends on."""
         self.require_trained()
-        return self.learned.receptive_field
+        learned = self.learned
+        return max(learned.receptive_field, learned.analogs.length if learned.steered else 0)
 
     def make_layers(self) -> None:
-        self.blocks = Blocks(self.learned, np.random.default_rng(self.seed))
+        rng = np.random.default_rng(self.seed)
+        self.blocks = Blocks(self.learned, rng)
+        self.outlook = self.learned.analogs and Outlook(self.learned.analogs, rng)
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
         """The loss of each value of each window after its first, `(batch, time, channels)`."""
-        return self.blocks.head.loss(self.predictions(inputs), inputs["change"])
+        losses = self.blocks.head.loss(self.predictions(inputs), inputs["change"])
+        if not self.outlook:
+            return losses
+        extra = self.outlook.training_loss(inputs["outlook"])
+        return losses + (extra - ops.stop_gradient(extra))  # trained, but not reported
 
     def predictions(self, inputs: dict[str, Tensor]) -> Any:
         guesses, order = inputs["guesses"], self.learned.reach + 1
@@ -86,12 +96,11 @@ class WaveNet(Forecaster):
             least, f"WaveNet with season {self.season or 1}"
         )
         is_new = not self.progress.trained
+        plain = not isinstance(job.data, WindowDataset)
         if not self.built:
-            self.adopt(
-                choose_architecture(panel, self.head, self.season, self.n_units, self.n_layers)
-            )
-        self.learned = dataclasses.replace(self.learned, widening=[])
-        season, plain = self.learned.lags.season, not isinstance(job.data, WindowDataset)
+            self.adopt(self._architecture(panel, rehearsed=plain and job.may_hold_out))
+        self.learned = dataclasses.replace(self.learned, widening=[], steered=False)
+        season = self.learned.lags.season
         keras_validation = held and self._windows(job.validation_data, held, None, cuts)
         if held is None and plain and job.may_hold_out:
             held, cuts = panel, validation.held_out_cuts(panel, season)
@@ -101,29 +110,48 @@ class WaveNet(Forecaster):
         n_targets = int(panel.lengths.sum())
         if is_new:
             self.blocks.start_from(*wavenet_training.linear_start(dataset, self.learned, n_targets))
-        steps = int(np.clip(5 * math.sqrt(n_targets), 100, 2400))
+        steps = int(np.clip(5 * math.sqrt(n_targets), 100, 2000))
         steps *= 1 if self.blocks.head.symmetric else 3  # a shape takes longer to learn
         if plain:
             dataset.n_batches = 10 * math.ceil(steps / 80)
         # What helps one step ahead on little data harms whole forecasts, so decay holds it back.
         plenty = n_targets / 40_000
         decay = min(3 / max(plenty**0.5, plenty**1.5), 50)
-        optimizer = adam(0.004, decay, spared=[self.blocks.last.bias, *self.blocks.head.weights])
+        spared = [self.blocks.last.bias, *self.blocks.head.weights]
+        optimizer = adam(0.004, decay, spared + (self.outlook.spared if self.outlook else []))
         plan = Plan(dataset, steps, optimizer, keras_validation, tolerance=0.03, patience=4)
         if held is not None and cuts is not None and job.may_hold_out:
             self._watch(plan, validation.Rehearsal(held, cuts, self.learned))
         return plan
 
+    def _architecture(self, panel: Panel, rehearsed: bool) -> Architecture:
+        chosen = choose_architecture(panel, self.head, self.season, self.n_units, self.n_layers)
+        if rehearsed and HEADS[chosen.head].symmetric:
+            season = chosen.lags.season
+            chosen.analogs = analogs.choose_analogs(
+                panel, season, validation.default_horizon(season)
+            )
+        return chosen
+
     def _watch(self, plan: Plan, rehearsal: validation.Rehearsal) -> None:
-        def paths(n_paths: int) -> np.ndarray:
-            rng = np.random.default_rng(0)
-            return self.simulate(rehearsal.history, rehearsal.future, n_paths, rng)
+        def rehearse(n_paths: int) -> tuple[float, bool, np.ndarray]:
+            """The score and the paths: steered, unless that does clear harm."""
+            history, rng = rehearsal.history, np.random.default_rng(0)
+            paths = self._generate(history, rehearsal.future, n_paths, rng)
+            score = rehearsal.score(paths)
+            if self.outlook:
+                steered = paths + self._shifts(history, paths, rehearsal.horizon)
+                if (steered_score := rehearsal.score(steered)) < score + _HARMLESS:
+                    return steered_score, True, steered
+            return score, False, paths
 
         def calibrate() -> None:
-            self.learned = dataclasses.replace(self.learned, widening=rehearsal.widening(paths(48)))
+            _, steered, paths = rehearse(48)
+            widening = rehearsal.widening(paths)
+            self.learned = dataclasses.replace(self.learned, widening=widening, steered=steered)
 
         if np.isfinite(rehearsal.truth).any():
-            plan.score = lambda: rehearsal.score(paths(16))
+            plan.score = lambda: rehearse(steering.LEAST_PATHS)[0]
             if self.blocks.head.symmetric:
                 plan.head_start = rehearsal.doubt * (0.2 + 0.08 * rehearsal.doubt)
                 plan.finish = calibrate
@@ -156,7 +184,25 @@ class WaveNet(Forecaster):
     def simulate(
         self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
     ) -> np.ndarray:
-        paths = self.cached("generate", lambda: Generator(self))(history, future, n_paths, rng)
+        paths = self._generate(history, future, n_paths, rng)
         if self.learned.head == "negative_binomial":
             return np.abs(np.round(paths, out=paths), out=paths)
+        if self.learned.steered:
+            enough = paths
+            if n_paths < steering.LEAST_PATHS:
+                near = future[:, : self.learned.analogs.horizon]
+                enough = self._generate(history, near, steering.LEAST_PATHS, rng)
+            paths += self._shifts(history, enough, future.shape[1])
         return validation.widen(paths, self.learned.widening)
+
+    def _generate(self, *arguments: Any) -> np.ndarray:
+        return self.cached("generate", lambda: Generator(self))(*arguments)
+
+    def _shifts(self, history: Panel, paths: np.ndarray, horizon: int) -> np.ndarray:
+        def on_tensors(*tensors: Tensor) -> Tensor:
+            return self.outlook(dict(zip(analogs.INPUTS, tensors)))
+
+        outlook = self.cached("outlook", lambda: compiled(on_tensors, self))
+        return steering.shifts(
+            steering.medians(self.learned.analogs, outlook, history), paths, horizon
+        )

@@ -1,4 +1,4 @@
-"""WaveNet's batches, its starting point, and its validation on whole forecasts."""
+"""WaveNet's batches and its starting point."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from keras_gen.autoregressive.architecture import Architecture, Known
 from keras_gen.autoregressive.heads import HEADS, draw_noise
 from keras_gen.autoregressive.panel import Packed, Panel
+from keras_gen.autoregressive.steering import origin_batches
 from keras_gen.autoregressive.windows import WindowDataset
 from keras_gen.training.batches import Batch
 
@@ -40,6 +41,8 @@ def bind(dataset: WindowDataset, panel: Panel, architecture: Architecture) -> Wi
     field, reach, span = architecture.receptive_field, architecture.reach, dataset.length - 1
     values = Packed([series.values for series in panel.series])
     known = Known(architecture, panel, [series.covariates for series in panel.series])
+    analogs = architecture.analogs
+    draw_origins = origin_batches(analogs, values) if analogs else None
 
     def encode(which: np.ndarray, starts: np.ndarray, rng: np.random.Generator) -> Batch:
         raw = values.windows(which, starts + 1 - field, field + span)
@@ -56,6 +59,8 @@ def bind(dataset: WindowDataset, panel: Panel, architecture: Architecture) -> Wi
         inputs["level"], inputs["unit"] = latest[:, reach:-1] + centre / unit, unit
         if HEADS[architecture.head].takes_noise:
             inputs["noise"] = draw_noise(rng, target.shape)
+        if draw_origins:
+            inputs["outlook"] = draw_origins(len(which), rng)
         return inputs, weights / max(weights.mean(), 0.1)
 
     dataset.encode_with(encode)

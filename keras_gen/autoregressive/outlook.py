@@ -1,0 +1,78 @@
+"""A second, small network that forecasts each step of the horizon directly.
+
+A model of the next value learns little about where a series is in two seasons' time, and its
+errors add up along a path. So the paths are moved toward this forecast.
+"""
+
+import functools
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_gen.autoregressive import analogs as sizes
+from keras_gen.autoregressive.analogs import Analogs
+from keras_gen.backend.compiling import Tensor
+from keras_gen.layers import dense, soft_root
+
+_N_POOLS, _N_UNITS = 4, 48
+_N_GUESSES = _N_POOLS * sizes.N_ANALOGS + sizes.N_PLAIN
+
+
+class Outlook(keras.Layer):
+    """Pools the earlier seasons by attention, and predicts each change as a mix of guesses."""
+
+    def __init__(self, analogs: Analogs, rng: np.random.Generator) -> None:
+        super().__init__(dtype="float32")
+        layer = functools.partial(dense, dtype="float32")
+        self.likeness = layer(sizes.N_LIKENESSES, 16, rng, use_bias=False)
+        self.ages = self.add_weight((analogs.n_seasons, 16), "zeros")
+        self.attention = layer(16, _N_POOLS, rng, gain=0.3, use_bias=False)
+        self.recency = self.add_weight((analogs.n_seasons, _N_POOLS), "zeros")
+        fading = np.outer(np.arange(analogs.n_seasons), np.geomspace(0.02, 0.5, _N_POOLS))
+        self.recency.assign(-fading.astype("float32") / 4)
+        width = sizes.N_SUMMARIES + _N_POOLS * sizes.N_LIKENESSES
+        self.summary = layer(width, _N_UNITS, rng, activation="silu")
+        self.of_series = layer(_N_UNITS, _N_UNITS, rng)
+        self.of_step = layer(_N_GUESSES + sizes.N_STEP_FEATURES, _N_UNITS, rng, use_bias=False)
+        self.hidden = layer(_N_UNITS, _N_UNITS, rng, activation="silu")
+        self.last = layer(_N_UNITS, _N_GUESSES, rng, gain=0, use_bias=False)
+        self.usual_change = self.add_weight((sizes.N_STEP_FEATURES,), "zeros")
+        self.usual_mix = self.add_weight((sizes.N_STEP_FEATURES, _N_GUESSES), "zeros")
+        start = np.zeros(self.usual_mix.shape, "float32")
+        start[0, : 3 * _N_POOLS + 1] = [*[0.2 / _N_POOLS] * (3 * _N_POOLS), 0.4]
+        self.usual_mix.assign(start)
+        self.built = True
+
+    @property
+    def spared(self) -> list[keras.Variable]:
+        """What is left when weight decay has done its work: a linear forecast."""
+        return [self.recency, self.usual_mix, self.usual_change]
+
+    def call(self, inputs: dict[str, Tensor]) -> Tensor:
+        """The median change from the latest value, `(rows, steps)`."""
+        likeness, usable, step = inputs["likeness"], inputs["usable"], inputs["step"]
+        n_steps, n_seasons = usable.shape[1:]
+        logits = self.attention(ops.silu(self.likeness(likeness) + self.ages)) + 4 * self.recency
+        weights = ops.exp(ops.clip(logits, -20.0, 20.0)) * ops.max(usable, axis=1)[..., None]
+        guesses = ops.reshape(inputs["analogs"] * usable[:, :, None], (-1, 3 * n_steps, n_seasons))
+        sums = ops.reshape(ops.matmul(guesses, weights), (-1, n_steps, 3, _N_POOLS))
+        pooled = sums / (ops.matmul(usable, weights)[:, :, None] + 1e-12)
+        pooled = ops.reshape(pooled, (-1, n_steps, 3 * _N_POOLS))
+        guesses = ops.concatenate([pooled, inputs["plain"]], axis=-1)
+
+        shares = weights / (ops.sum(weights, axis=1, keepdims=True) + 1e-12)
+        typical = ops.matmul(ops.swapaxes(shares, 1, 2), likeness)
+        typical = ops.reshape(typical, (-1, _N_POOLS * sizes.N_LIKENESSES))
+        series = self.of_series(self.summary(ops.concatenate([inputs["summary"], typical], -1)))
+        h = ops.silu(
+            series[:, None] + self.of_step(ops.concatenate([soft_root(guesses), step], -1))
+        )
+        mix = self.last(h + self.hidden(h)) + ops.matmul(step, self.usual_mix)
+        return ops.sum(mix * guesses, axis=-1) + ops.sum(step * self.usual_change, axis=-1)
+
+    def training_loss(self, batch: dict[str, Tensor]) -> Tensor:
+        """A smoothed absolute error, on `(windows, origins, ...)`."""
+        rows = {name: ops.reshape(x, (-1, *x.shape[2:])) for name, x in batch.items()}
+        error = self({name: rows[name] for name in sizes.INPUTS}) - rows["change"]
+        return ops.mean(rows["counted"] * ops.sqrt(ops.square(error) + 0.25))
