@@ -92,11 +92,14 @@ def test_files_give_the_same_samples_and_loss_on_the_other_backends(hop, tmp_pat
             assert there[f"{name} jit"] == (other != "torch")
 
 
-@every_model
-def test_files_of_format_1_keep_their_samples(name):
-    folder = zoo.ROOT / "tests" / "fixtures" / "format_1"
-    output = zoo.MODELS[name].output(kg.load(folder / f"{name}.keras"))
-    np.testing.assert_allclose(output, np.load(folder / f"{name}.npy"), 1e-3, 1e-3)
+@pytest.mark.parametrize(
+    "file",
+    sorted((zoo.ROOT / "tests" / "fixtures").glob("format_*/*.keras")),
+    ids=lambda file: f"{file.parent.name} {file.stem}",
+)
+def test_files_of_each_format_keep_their_samples(file):
+    output = zoo.ALL[file.stem].output(kg.load(file))
+    np.testing.assert_allclose(output, np.load(file.with_suffix(".npy")), 1e-3, 1e-3)
 
 
 class InterruptAt(keras.callbacks.Callback):

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_gen as kg
-from keras_gen.autoregressive import linear_training, wavenet_training
-from keras_gen.autoregressive.inputs import as_panel
-from keras_gen.autoregressive.least_squares import Design
+from keras_gen.autoregressive.linear import training as linear_training
+from keras_gen.autoregressive.linear.least_squares import Design
+from keras_gen.autoregressive.series.inputs import as_panel
+from keras_gen.autoregressive.wavenet import training as wavenet_training
 from keras_gen.flow.scaling import Scaler
 from keras_gen.tabular.planning import learn_encoding
 from tests import zoo

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import keras_gen as kg
-from keras_gen.autoregressive import heads, wavenet_training
+from keras_gen.autoregressive.wavenet import heads, training
 from tests import zoo
 
 import keras  # isort: skip
@@ -51,7 +51,7 @@ def test_cached_generation_equals_the_full_pass(scrambled, length, monkeypatch):
     path = scrambled.forecast(zoo.SERIES[:length], 80, 1, seed=0, nonnegative=False).paths[0]
     windows = kg.WindowDataset(np.append(zoo.SERIES[:length], path), 81, batch_size=1)
     windows.cut(np.array([length - 1]), np.array([length - 1]))
-    inputs, _ = wavenet_training.bind(windows, windows.panel, scrambled.learned)[0]
+    inputs, _ = training.bind(windows, windows.panel, scrambled.learned)[0]
     full = scrambled.predictions(keras.tree.map_structure(keras.ops.convert_to_tensor, inputs))
     for cached, expected in zip(np.transpose(drawn, (1, 0, 2)), (full.change, full.log_spread)):
         np.testing.assert_allclose(cached, keras.ops.convert_to_numpy(expected)[0], atol=2e-4)
@@ -194,3 +194,20 @@ def test_mistakes_are_named():
         kg.WaveNet(head="laplace")
     with pytest.raises(ValueError, match="needs series with dates"):
         zoo.trained("calendar").forecast(zoo.SERIES, 2, future=[0, 0])
+
+
+def test_a_wild_past_cannot_make_the_network_wilder_without_limit(scrambled):
+    def state(size):
+        guesses = size * np.random.default_rng(0).normal(size=(8, 4, 1, 21)).astype("float32")
+        blocks, side = scrambled.blocks, np.ones((8, 4, 1), "float32")
+        state = blocks.state(keras.ops.convert_to_tensor(guesses), side, blocks.window_taps)
+        return np.abs(keras.ops.convert_to_numpy(state)).max()
+
+    assert state(1e4) < 2 * state(1e2)
+
+
+@once
+def test_one_wild_stretch_in_all_series_widens_intervals_by_less_than_it_asks():
+    rng = np.random.default_rng(0)
+    walks = (rng.normal(size=(60, 200)) * np.where(np.arange(200) < 192, 1, 5)).cumsum(axis=1)
+    assert 1.1 < max(fitted(list(walks)).learned.widening) < 1.8

@@ -22,6 +22,13 @@ SERIES = 10 + 3 * np.sin(np.arange(160) * np.pi / 2) + RNG.normal(size=160)
 COUNTS = RNG.poisson(0.8, 160)
 COVARIATE = RNG.normal(size=(160, 1))
 DATED = pd.Series(SERIES, pd.date_range("2020-01-01", periods=160))
+HOURS = np.arange(672)
+# Four weeks of hours, each series with a weekly pattern of its own.
+WEEKLY = list(
+    np.sin(HOURS * np.pi / 12)
+    + np.random.default_rng(1).normal(size=(24, 7))[:, HOURS // 24 % 7]
+    + np.random.default_rng(2).normal(0, 0.1, (24, 672))
+)
 TABLE = kg.datasets.penguins()
 
 
@@ -111,6 +118,7 @@ VARIANTS = {
         {"future": COVARIATE[:6]},
     ),
     "mixture": Entry(wavenet(head="mixture"), [SERIES, SERIES[:90]], {"static": [[1.0], [2.0]]}),
+    "outlook": Entry(wavenet(season=24), WEEKLY[:3], ask={"nonnegative": False}),
     "counts": Entry(wavenet(head="negative_binomial"), COUNTS),
     "quantized": Entry(wavenet(head="quantized"), SERIES),
     "flow head": Entry(wavenet(head="flow"), np.column_stack([SERIES, SERIES[::-1]])),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_gen.autoregressive.panel import Panel
+from keras_gen.autoregressive.series.panel import Panel
 
 
 class Forecast:

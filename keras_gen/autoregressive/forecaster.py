@@ -7,9 +7,9 @@ import numpy as np
 
 from keras_gen import checks
 from keras_gen.autoregressive.forecast import Forecast
-from keras_gen.autoregressive.future import future_covariates
-from keras_gen.autoregressive.inputs import KEYWORDS, as_panel
-from keras_gen.autoregressive.panel import Panel
+from keras_gen.autoregressive.series.future import future_covariates
+from keras_gen.autoregressive.series.inputs import KEYWORDS, as_panel
+from keras_gen.autoregressive.series.panel import Panel
 from keras_gen.autoregressive.windows import WindowDataset
 from keras_gen.training.model import GenerativeModel
 from keras_gen.training.plan import Job

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_gen import checks
-from keras_gen.autoregressive.inputs import as_panel
-from keras_gen.autoregressive.panel import Packed
+from keras_gen.autoregressive.series.inputs import as_panel
 from keras_gen.training.batches import Batch, SeededDataset
 
 # From the number of each window's series, and its start, to a batch.
@@ -41,8 +40,8 @@ class WindowDataset(SeededDataset):
         self.stride = checks.count("stride", stride)
         super().__init__(batch_size, 1, seed)
         self.cut(np.zeros(len(self.panel.series), int), self.panel.lengths - length)
-        values = Packed([one.values for one in self.panel.series])
-        self.encode_with(lambda which, starts, _: (values.windows(which, starts, length),) * 2)
+        panel = self.panel
+        self.encode_with(lambda which, at, _: (panel.packed.windows(which, at, length),) * 2)
 
     def cut(self, first_starts: np.ndarray, last_starts: np.ndarray) -> None:
         """Windows of each series from its first start on, until its last start is passed."""

@@ -10,8 +10,8 @@ from scipy.special import ndtri
 
 from keras_gen import checks
 from keras_gen.autoregressive.forecast import Forecast
-from keras_gen.autoregressive.inputs import as_panel
-from keras_gen.autoregressive.panel import Packed, Panel
+from keras_gen.autoregressive.series.inputs import as_panel
+from keras_gen.autoregressive.series.panel import Packed, Panel
 
 LEVELS = np.arange(1, 10) / 10
 COVERAGE = 0.8  # between the first and the last level
@@ -74,8 +74,9 @@ def backtest(
     copy = model.fresh_copy()
     copy.fit(_before_any_origin(panel, origins[0]), **{"verbose": 0, **(fit or {})})
 
-    values, everyone = Packed([one.values for one in panel.series]), np.arange(len(panel.series))
-    covariates, rng = Packed([one.covariates for one in panel.series]), np.random.default_rng(seed)
+    values, everyone = panel.packed, np.arange(len(panel.series))
+    covariates = Packed.of([one.covariates for one in panel.series])
+    rng = np.random.default_rng(seed)
     forecasts, truths, scales = [], [], []
     quantiles: dict[str, list] = {type(model).__name__: [], "naive": [], "seasonal naive": []}
     for stops in origins:
@@ -138,11 +139,8 @@ def _naive(values: np.ndarray, season: int, horizon: int) -> np.ndarray:
 
 def scores(truth: np.ndarray, quantiles: np.ndarray, scale: np.ndarray, axis: Any = None) -> dict:
     """`truth` is `(forecasts, horizon, channels)`, and `quantiles` adds an axis of `LEVELS`."""
-    median, levels, errors = (
-        quantiles[len(LEVELS) // 2],
-        LEVELS[:, None, None, None],
-        truth - quantiles,
-    )
+    median, errors = quantiles[len(LEVELS) // 2], truth - quantiles
+    levels = LEVELS[:, None, None, None]
     pinball = np.maximum(levels * errors, (levels - 1) * errors).mean(axis=0)
     covered = np.where(np.isnan(truth), np.nan, (quantiles[0] <= truth) & (truth <= quantiles[-1]))
     size = np.abs(truth) + np.abs(median)

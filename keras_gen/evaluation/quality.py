@@ -9,7 +9,7 @@ import pandas as pd
 
 from keras_gen import checks
 from keras_gen.evaluation import table_measures as measures
-from keras_gen.io.names import matching_name
+from keras_gen.io.names import chosen_name
 from keras_gen.io.writing import check_output
 from keras_gen.tabular.inference import infer_kind
 from keras_gen.tabular.planning import as_frame
@@ -116,8 +116,7 @@ def evaluate(
         raise ValueError(f"Evaluating needs at least {_LEAST_ROWS} held-out rows; got {len(real)}.")
     kinds = _kinds(model, [real] if train is None else [real, train])
     if target is not None:
-        match = matching_name(target, kinds)
-        target = checks.option("target", target, kinds) if match is None else match
+        target = chosen_name("target", target, kinds)
         if len(kinds) == 1:
             raise ValueError(f"There is no other column to predict {target!r} from.")
 

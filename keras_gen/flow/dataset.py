@@ -1,6 +1,7 @@
 """Training batches for flow matching."""
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from keras_gen.flow.recipe import Recipe
 from keras_gen.flow.scaling import Scaler, flat
 from keras_gen.flow.targets import AVERAGED_ROWS, averaged_velocity, stratified_times
 from keras_gen.io.large import as_array
-from keras_gen.training.batches import Batch, SeededDataset
+from keras_gen.training.batches import Batch
+from keras_gen.training.rows import RowDataset
 
 
-class CouplingDataset(SeededDataset):
+class CouplingDataset(RowDataset):
     """Batches `({"x_0", "x_1", "t"}, velocity)`, each drawn afresh from the rows of `x`.
 
     It holds raw data. Path, coupling and scaling come from the model that it trains; until then
@@ -43,7 +45,7 @@ class CouplingDataset(SeededDataset):
         self.x_0 = None if x_0 is None else examples("x_0", x_0, self.x.shape[1:])
         self.condition = condition_rows(condition, len(self.x))
         self.label = label_rows(label, len(self.x))
-        self.rows: np.ndarray | None = None  # draw only these
+        self.n_rows = len(self.x)
         conditions = Conditions.learn(self.condition, self.label, dropout=0, standardize=False)
         self.follow(Recipe(Scaler.identity(self.x[0].size), conditions))
 
@@ -60,9 +62,15 @@ class CouplingDataset(SeededDataset):
         self.batches_per_draw = max(2**15 // (self.batch_size * self.x[0].size), 1)
         self.forget_drawn()
 
+    def hold_out(self, n_held: int) -> Self:
+        held = super().hold_out(n_held)
+        # Averaging over a few held-out rows would lower their loss but tell nothing more.
+        held.follow(dataclasses.replace(self.recipe, average_targets=False))
+        return held
+
     def draw(self, rng: np.random.Generator, step: int) -> Batch:
         recipe, n = self.recipe, self.batch_size * self.batches_per_draw
-        rows = rng.integers(len(self.x), size=n) if self.rows is None else rng.choice(self.rows, n)
+        rows = self.draw_rows(rng, n)
         x_1 = recipe.scaler.encode(self.x[rows]).astype("float32")
         condition = self._conditions(rng, rows)
         x_0 = recipe.coupling.pair(self._starts(rng, rows), x_1, rng, condition)

@@ -1,6 +1,5 @@
 """From a flow's arguments and its data to a layout and a training plan."""
 
-import copy
 import dataclasses
 import math
 from typing import Any
@@ -19,12 +18,11 @@ from keras_gen.flow.recipe import (
     network_size,
 )
 from keras_gen.flow.scaling import Scaler, representative_rows
-from keras_gen.training.batches import rows_to_watch, split_rows
 from keras_gen.training.losses import loss_on
 from keras_gen.training.plan import Job, Plan, adam, epoch_length
+from keras_gen.training.rows import rows_to_watch
 
 Flow = Any  # a FlowMatching, which imports this module
-_VALIDATION_BATCHES = 8
 
 
 def plan_flow(flow: Flow, job: Job) -> Plan:
@@ -48,13 +46,10 @@ def plan_flow(flow: Flow, job: Job) -> Plan:
 
     if job.validation_data is not None:
         plan.validation = held_out(flow, _validation_job(job))
-    elif job.validation_split:
-        plan.validation = _hold_out(data, math.ceil(job.validation_split * len(data.x)))
-    if job.may_hold_out and plain and _could_memorise(flow, data):
-        watched = plan.validation or _hold_out(data, rows_to_watch(len(data.x)))
-        if not is_foreign(watched):
-            plan.score = loss_on(flow, watched, likelihood_weights(data.recipe.late_times))
-            plan.head_start = 0.0 if flow.starts_as_gaussian else None
+    watched = rows_to_watch(plan, job, plain and 3 <= data.n_rows < flow.count_params() / 2)
+    if watched and not is_foreign(watched):
+        plan.score = loss_on(flow, watched, likelihood_weights(data.recipe.late_times))
+        plan.head_start = 0.0 if flow.starts_as_gaussian else None
     return plan
 
 
@@ -88,10 +83,8 @@ def held_out(flow: Flow, job: Job) -> Any:
     if is_foreign(job.data):
         return job.data
     data = dataset_of(flow, job)
-    if data is not job.data:
-        data.n_batches, data.seed = _VALIDATION_BATCHES, 0
     bind(flow, data)
-    return data
+    return data if data is job.data else data.for_validation()
 
 
 def _validation_job(job: Job) -> Job:
@@ -102,19 +95,6 @@ def _validation_job(job: Job) -> Job:
     if len(rest) != len(names) and not isinstance(x, keras.utils.PyDataset):
         raise ValueError(f"validation_data must be ({', '.join(['x', *names])}), like the data.")
     return Job(x, dict(zip(names, rest)))
-
-
-def _hold_out(data: CouplingDataset, n_rows: int) -> CouplingDataset:
-    held = copy.copy(data)
-    data.rows, held.rows = split_rows(len(data.x), n_rows)
-    held.n_batches, held.seed = _VALIDATION_BATCHES, 0
-    # Averaging over a few held-out rows would lower their loss but tell nothing more.
-    held.follow(dataclasses.replace(data.recipe, average_targets=False))
-    return held
-
-
-def _could_memorise(flow: Flow, data: CouplingDataset) -> bool:
-    return 3 <= len(data.x) < flow.count_params() / 2
 
 
 def _layout(flow: Flow, data: CouplingDataset) -> Layout:

@@ -1,5 +1,6 @@
 """Data larger than memory: read in parts, and kept on disk as a memory-mapped array."""
 
+import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,23 @@ from keras_gen import checks
 
 _PART_VALUES = 2**20
 _SAMPLE_VALUES = 2**21
+_MOST_BYTES_IN_MEMORY = 2**25
+
+
+def is_parquet(source: Any) -> bool:
+    return isinstance(source, str | Path) and Path(source).suffix.lower() == ".parquet"
+
+
+def _parquet_values(path: str | Path) -> int:
+    from pyarrow import parquet
+
+    shape = parquet.read_metadata(path)
+    return shape.num_rows * shape.num_columns
+
+
+def parquet_fits(path: str | Path) -> bool:
+    """Whether the file is small enough to read whole."""
+    return _parquet_values(path) <= _SAMPLE_VALUES
 
 
 def parquet_parts(path: str | Path) -> Iterator[pd.DataFrame]:
@@ -28,12 +46,9 @@ def parquet_sample(path: str | Path) -> pd.DataFrame:
 
     That is a random sample, plus a row for each extreme, each gap and each category.
     """
-    from pyarrow import parquet
-
-    shape = parquet.read_metadata(path)
-    share = _SAMPLE_VALUES / max(shape.num_rows * shape.num_columns, 1)
-    if share >= 1:
+    if parquet_fits(path):
         return pd.read_parquet(path).reset_index(drop=True)
+    share = _SAMPLE_VALUES / _parquet_values(path)
     rng, samples, telling = np.random.default_rng(0), [], None
     for part in parquet_parts(path):
         samples.append(part[rng.random(len(part)) < share])
@@ -62,7 +77,28 @@ def spill(parts: Iterable[np.ndarray]) -> np.ndarray:
         if not file.tell():
             raise ValueError("The data is empty.")
         file.flush()
-        return np.memmap(file, part.dtype, "r").reshape(-1, *part.shape[1:])
+        return np.asarray(np.memmap(file, part.dtype, "r")).reshape(-1, *part.shape[1:])
+
+
+def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """Like `np.concatenate` of parts of one type, but on disk once they are large."""
+    held, size, rest = [], 0, iter(parts)
+    for part in rest:
+        held.append(part)
+        size += part.nbytes
+        if size > _MOST_BYTES_IN_MEMORY:
+            return spill(itertools.chain(held, rest))
+    return np.concatenate(held)
+
+
+def nan_on_disk(n_rows: int, width: int) -> np.ndarray:
+    """A writable array in a temporary file, which goes when the array does."""
+    if not width:
+        return np.empty((n_rows, 0))
+    with tempfile.TemporaryFile() as file:
+        array = np.memmap(file, "float64", "w+", shape=(n_rows, width))
+    array.fill(np.nan)
+    return np.asarray(array)
 
 
 def as_array(source: Any) -> Any:

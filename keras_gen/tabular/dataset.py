@@ -1,36 +1,42 @@
 """Training batches for tables: noisy rows, with a random choice of their columns given."""
 
+from typing import Self
+
 import numpy as np
 
 from keras_gen.flow.paths import LinearPath
 from keras_gen.flow.targets import AVERAGED_ROWS, averaged_velocity, stratified_times
 from keras_gen.tabular.encoding import Encoding
-from keras_gen.training.batches import Batch, SeededDataset
+from keras_gen.training.batches import Batch
+from keras_gen.training.rows import RowDataset
+
+_VALIDATION_BATCH_SIZE = 512
 
 
-class TableDataset(SeededDataset):
+class TableDataset(RowDataset):
     def __init__(
         self,
         encoding: Encoding,
         codes: np.ndarray,
-        rows: np.ndarray | None,
-        batch_size: int,
-        n_batches: int,
-        seed: int,
+        batch_size: int = _VALIDATION_BATCH_SIZE,
+        n_batches: int = 1,
+        seed: int = 0,
     ) -> None:
         super().__init__(batch_size, n_batches, seed)
         self.encoding = encoding
         self.codes = codes
-        self.rows = rows
+        self.n_rows = len(codes)
         self.batches_per_draw = max(2**15 // (batch_size * encoding.size), 1)
         self.averages = not encoding.level_counts and encoding.is_small
 
+    def for_validation(self) -> Self:
+        fixed = super().for_validation()
+        fixed.batch_size, fixed.averages = _VALIDATION_BATCH_SIZE, False
+        return fixed
+
     def draw(self, rng: np.random.Generator, step: int) -> Batch:
         encoding, n = self.encoding, self.batch_size * self.batches_per_draw
-        rows = (
-            rng.integers(len(self.codes), size=n) if self.rows is None else rng.choice(self.rows, n)
-        )
-        codes, n_numeric = self.codes[rows], len(encoding.numeric)
+        codes, n_numeric = self.codes[self.draw_rows(rng, n)], len(encoding.numeric)
         x_1, x_0 = encoding.vectors(codes, rng), rng.standard_normal((n, encoding.size), "float32")
         t = stratified_times(rng, n, self.batch_size, late=encoding.is_small)
         present = ~np.isnan(codes[:, 0])

@@ -13,7 +13,7 @@ from keras_gen.backend.compiling import Tensor
 from keras_gen.flow.density import Density, gaussian_log_prob
 from keras_gen.flow.recipe import warp
 from keras_gen.io.columns import KINDS
-from keras_gen.io.names import matching_name
+from keras_gen.io.names import chosen_name
 from keras_gen.solvers import Integrator
 from keras_gen.tabular import planning
 from keras_gen.tabular.columns import Column
@@ -147,8 +147,7 @@ class TabularFlow(GenerativeModel):
     def _given_value(self, name: Any, value: Any) -> tuple[Any, pd.Series]:
         """The column's own name, and the value in the column's dtype."""
         columns: dict[Any, Column] = {c.name: c for c in self.learned.encoding.columns}
-        match = matching_name(name, columns)
-        column = columns[checks.option("column", name, columns) if match is None else match]
+        column = columns[chosen_name("column", name, columns)]
         if np.ndim(value):
             raise ValueError(f"given takes one value for each column; got {value!r} for {name!r}.")
         return column.name, column.exactly(value)

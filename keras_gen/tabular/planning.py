@@ -12,18 +12,17 @@ from keras_gen import checks
 from keras_gen.flow.networks import choose_frequencies
 from keras_gen.flow.recipe import default_steps, likelihood_weights
 from keras_gen.io import large
-from keras_gen.io.names import matching_name
+from keras_gen.io.names import chosen_name
 from keras_gen.io.reading import read_table
 from keras_gen.tabular.dataset import TableDataset
 from keras_gen.tabular.encoding import Encoding
 from keras_gen.tabular.inference import infer_kind, learn_column
-from keras_gen.training.batches import rows_to_watch, split_rows
 from keras_gen.training.losses import loss_on
 from keras_gen.training.plan import Job, Plan, adam, epoch_length
+from keras_gen.training.rows import rows_to_watch
 
 Model = Any  # a TabularFlow, which imports this module
 _LEAST_ROWS = 5
-_VALIDATION_BATCHES = 8
 
 
 @dataclass
@@ -52,10 +51,7 @@ def as_frame(table: Any) -> pd.DataFrame:
 
 
 def learn_encoding(table: pd.DataFrame, types: dict[Any, str]) -> Encoding:
-    kinds = {}
-    for name, kind in types.items():
-        match = matching_name(name, table.columns)
-        kinds[checks.option("column", name, list(table.columns)) if match is None else match] = kind
+    kinds = {chosen_name("column", name, table.columns): kind for name, kind in types.items()}
     kinds = {checks.plain(name): kinds.get(name) or infer_kind(table[name]) for name in table}
     columns = [learn_column(table[name], kind) for name, kind in kinds.items() if kind != "ignore"]
     encoding = Encoding(columns, [name for name, kind in kinds.items() if kind == "ignore"])
@@ -64,7 +60,7 @@ def learn_encoding(table: pd.DataFrame, types: dict[Any, str]) -> Encoding:
 
 
 def plan_table(model: Model, job: Job) -> Plan:
-    streamed = isinstance(job.data, str | Path) and Path(job.data).suffix.lower() == ".parquet"
+    streamed = large.is_parquet(job.data)
     table = as_frame(large.parquet_sample(job.data) if streamed else job.data)
     if len(table) < _LEAST_ROWS:
         raise ValueError(f"The table has {len(table)} rows; at least {_LEAST_ROWS} are needed.")
@@ -80,15 +76,12 @@ def plan_table(model: Model, job: Job) -> Plan:
     n_rows = len(codes)
     steps = max(int(default_steps(n_rows, False) * (1.8 if encoding.is_small else 0.95)), 2000)
     batch_size = job.batch_size or (512 if n_rows > 1000 else 256)
-    data = TableDataset(encoding, codes, None, batch_size, epoch_length(steps), model.seed)
+    data = TableDataset(encoding, codes, batch_size, epoch_length(steps), model.seed)
     # Decay lets a small table train long enough to learn dependence without being memorised.
     plan = Plan(data, steps, adam(0.005, weight_decay=min(240 / n_rows, 2)), tolerance=0.015)
     if job.validation_data is not None:
         plan.validation = held_out(model, job.validation_data)
-    elif job.validation_split:
-        plan.validation = _hold_out(data, math.ceil(job.validation_split * n_rows))
-    if job.may_hold_out and n_rows * encoding.n_slots < model.count_params():
-        watched = plan.validation or _hold_out(data, rows_to_watch(n_rows))
+    if watched := rows_to_watch(plan, job, n_rows * encoding.n_slots < model.count_params()):
         weights = [likelihood_weights(late=True)] if data.averages else []
         plan.score = loss_on(model, watched, *weights)
     return plan
@@ -97,18 +90,7 @@ def plan_table(model: Model, job: Job) -> Plan:
 def held_out(model: Model, table: Any) -> TableDataset:
     encoding, frame = model.learned.encoding, as_frame(table)
     encoding.require_columns(frame)
-    return _fixed_batches(encoding, encoding.codes(frame), None)
-
-
-def _fixed_batches(encoding: Encoding, codes: np.ndarray, rows: np.ndarray | None) -> TableDataset:
-    dataset = TableDataset(encoding, codes, rows, 512, _VALIDATION_BATCHES, seed=0)
-    dataset.averages = False
-    return dataset
-
-
-def _hold_out(data: TableDataset, n_rows: int) -> TableDataset:
-    data.rows, held = split_rows(len(data.codes), n_rows)
-    return _fixed_batches(data.encoding, data.codes, held)
+    return TableDataset(encoding, encoding.codes(frame)).for_validation()
 
 
 def _layout(model: Model, encoding: Encoding, codes: np.ndarray) -> TableLayout:

@@ -92,16 +92,3 @@ class Feed(keras.utils.PyDataset):
         step, shard = divmod(index, self.shards)
         batch = self.dataset.batch(self.start + step)
         return batch if self.shards == 1 else _split(batch, self.shards)[shard]
-
-
-def rows_to_watch(n_rows: int) -> int:
-    """How many rows to hold out against memorising: an eighth, but 10 to 1,000 if possible."""
-    return min(max(n_rows // 8, min(n_rows // 3, 10)), 1000)
-
-
-def split_rows(n_rows: int, n_held: int) -> tuple[np.ndarray, np.ndarray]:
-    """Row numbers to train on and to hold out: always the same, so that later fits agree."""
-    if n_held >= n_rows:
-        raise ValueError(f"validation_split leaves none of the {n_rows} rows to train on.")
-    order = np.random.default_rng(0).permutation(n_rows)
-    return np.sort(order[n_held:]), np.sort(order[:n_held])

@@ -18,7 +18,7 @@ from keras_gen.training.callbacks import Guard, KeepBest, needs_every_batch
 from keras_gen.training.plan import Job, Plan, fused_steps
 
 
-class _Session:
+class _Unsaved:
     """What belongs to this process only, kept where Keras' attribute tracking does not look."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class GenerativeModel(keras.Model):
         self.seed = resolve_seed(seed)
         self.learned: Any = None
         self.progress = saving.Progress()
-        self._session = _Session()
+        self._unsaved = _Unsaved()
 
     def make_layers(self) -> None:
         """Create and build all layers from `self.learned`."""
@@ -86,7 +86,7 @@ class GenerativeModel(keras.Model):
 
     def cached(self, key: Any, make: Callable[[], Any]) -> Any:
         """A compiled function, made once per model."""
-        functions, key = self._session.functions, (key, self.run_eagerly)
+        functions, key = self._unsaved.functions, (key, self.run_eagerly)
         if key not in functions:
             functions[key] = make()
         return functions[key]
@@ -94,7 +94,7 @@ class GenerativeModel(keras.Model):
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """As in Keras, except that whatever is left unsaid is tuned at the next `fit`."""
         said = inspect.signature(keras.Model.compile).bind(self, *args, **kwargs).arguments
-        self._session.said = {
+        self._unsaved.said = {
             name: value
             for name, value in said.items()
             if name != "self" and value is not None and (name, value) != ("jit_compile", "auto")
@@ -104,11 +104,11 @@ class GenerativeModel(keras.Model):
     def _compile_with(self, own_optimizer: Any) -> None:
         self.progress.earlier_steps += self._optimizer_steps()
         own = {"optimizer": own_optimizer, "jit_compile": fusion.default_jit(self)}
-        if self._session.said.get("run_eagerly"):
+        if self._unsaved.said.get("run_eagerly"):
             own["jit_compile"] = False
         if self.learned is not None:
             own["loss"] = self.default_loss()
-        super().compile(**{**own, **self._session.said})
+        super().compile(**{**own, **self._unsaved.said})
         self.progress.earlier_steps -= self._optimizer_steps()
 
     def _optimizer_steps(self) -> int:
@@ -137,7 +137,7 @@ class GenerativeModel(keras.Model):
         job = self._job(x, y, batch_size, kwargs)
         job.validation_data, job.validation_split = validation_data, validation_split
         job.verbose = bool(verbose)
-        own_optimizer = job.may_hold_out = "optimizer" not in self._session.said
+        own_optimizer = job.may_hold_out = "optimizer" not in self._unsaved.said
         with devices.device_scope(self):
             plan = self.plan(job)
             steps_per_epoch = steps_per_epoch or len(plan.dataset)
@@ -185,21 +185,21 @@ class GenerativeModel(keras.Model):
 
     def _tune(self, dataset: Any, steps_per_epoch: int, callbacks: list) -> Any:
         """Fuse as many steps as the callbacks allow. Returns what Keras should read."""
-        session = self._session
-        if "steps_per_execution" not in session.said:
+        unsaved = self._unsaved
+        if "steps_per_execution" not in unsaved.said:
             one_by_one = not fusion.can_fuse(self) or any(map(needs_every_batch, callbacks))
             self.steps_per_execution = 1 if one_by_one else fused_steps(steps_per_epoch, dataset[0])
-        session.feeding = type(dataset).__getitem__ is SeededDataset.__getitem__
-        if session.tuning != (self.steps_per_execution, session.feeding):
-            session.tuning = (self.steps_per_execution, session.feeding)
+        unsaved.feeding = type(dataset).__getitem__ is SeededDataset.__getitem__
+        if unsaved.tuning != (self.steps_per_execution, unsaved.feeding):
+            unsaved.tuning = (self.steps_per_execution, unsaved.feeding)
             self.train_function = self.test_function = self.predict_function = None
-        if not session.feeding:
+        if not unsaved.feeding:
             return dataset
         stack = self.steps_per_execution if fusion.trains_on_stacks(self) else None
         return Feed(dataset, devices.shard_count(), stack)
 
     def make_train_function(self, force: bool = False) -> None:
-        if self._session.feeding and (force or self.train_function is None):
+        if self._unsaved.feeding and (force or self.train_function is None):
             self.train_function, force = fusion.fused_train_function(self), False
         super().make_train_function(force)
 
@@ -224,9 +224,9 @@ class GenerativeModel(keras.Model):
         finally:
             self.progress = saving.Progress(self.progress.trained, self.progress.earlier_steps)
             self._initial_epoch = None  # Keras keeps a restored epoch for the next fit too
-            if self._session.feeding and fusion.trains_on_stacks(self):
+            if self._unsaved.feeding and fusion.trains_on_stacks(self):
                 self.train_function = None  # `train_on_batch` does not stack
-            self._session.feeding = False
+            self._unsaved.feeding = False
 
     def evaluate(
         self, x: Any = None, y: None = None, batch_size: int | None = None, **kwargs: Any
@@ -275,7 +275,7 @@ class GenerativeModel(keras.Model):
 
     def get_compile_config(self) -> dict[str, Any]:
         """Only the user's own choices: what we tuned for one backend is wrong for another."""
-        said = {**self._session.said}
+        said = {**self._unsaved.said}
         if said.get("jit_compile"):  # it means XLA on two backends, a long wait on the third
             del said["jit_compile"]
         return keras.saving.serialize_keras_object(said)
@@ -301,6 +301,6 @@ class GenerativeModel(keras.Model):
     def fresh_copy(self) -> Any:
         """An untrained model with the same arguments and the same `compile` choices."""
         copy = self.from_config(self.get_config())
-        if self._session.said:
+        if self._unsaved.said:
             copy.compile_from_config(self.get_compile_config())
         return copy

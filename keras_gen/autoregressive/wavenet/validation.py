@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from keras_gen.autoregressive.architecture import Architecture
-from keras_gen.autoregressive.panel import Panel
+from keras_gen.autoregressive.series.panel import Panel
+from keras_gen.autoregressive.wavenet.architecture import Architecture
 
 _MOST_ORIGINS = 256
 _MOST_HELD_SERIES = 64
@@ -58,7 +58,7 @@ class Rehearsal:
         scaled = np.log1p(crps / np.where(self.units > 0, self.units, np.inf))
         return float(np.log(np.nanmean(scaled) + 1e-9))
 
-    def widening(self, paths: np.ndarray) -> list[float]:
+    def widening(self, paths: np.ndarray) -> np.ndarray:
         """How much wider, at each step, 80% intervals had to be; near 1 on little evidence."""
         low, median, high = np.quantile(paths, [0.1, 0.5, 0.9], axis=1, method="weibull")
         half = np.where(self.truth > median, high - median, median - low)
@@ -66,12 +66,12 @@ class Rehearsal:
         steps = np.arange(self.horizon)
         thirds = [part for part in np.array_split(steps, 3) if np.isfinite(needed[:, part]).any()]
         if not thirds:
-            return []
+            return np.ones(self.horizon)
         factors = np.clip([np.nanquantile(needed[:, part], 0.8) for part in thirds], 0.5, 3)
         # Only what noise cannot explain counts. Series often move together, so some doubt remains.
         logs, doubt = np.log(factors), self.doubt
         logs = np.maximum(logs - 0.06 - 0.15 * doubt, 0) + np.minimum(logs + 0.1 + doubt, 0)
-        return np.interp(steps, [part.mean() for part in thirds], np.exp(logs)).tolist()
+        return np.interp(steps, [part.mean() for part in thirds], np.exp(logs))
 
 
 def widen(paths: np.ndarray, widening: list[float]) -> np.ndarray:

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_gen.autoregressive.least_squares import Design
-from keras_gen.autoregressive.panel import Packed, Panel
+from keras_gen.autoregressive.linear.least_squares import Design
+from keras_gen.autoregressive.series.panel import Packed, Panel
 from keras_gen.autoregressive.windows import WindowDataset
 from keras_gen.backend.compiling import Tensor
 from keras_gen.training.batches import Batch
@@ -34,12 +34,17 @@ class PreconditionedSGD(keras.optimizers.SGD):
         super().apply(shaped, trainable_variables)
 
 
+def span_and_count(panel: Panel, design: Design) -> tuple[int, int]:
+    """The number of targets in a window, and of windows that cover them all."""
+    span = int(min(max(64, 4 * design.order), max(panel.lengths.max() - design.order, 1)))
+    return span, int(np.ceil(np.maximum(panel.lengths - design.order, 1) / span).sum())
+
+
 def covering_windows(
     panel: Panel, design: Design, batch_size: int | None, seed: int, first_targets: Any = 0
 ) -> WindowDataset:
     """Windows that overlap by the order, so that each value is a target exactly once."""
-    span = int(min(max(64, 4 * design.order), max(panel.lengths.max() - design.order, 1)))
-    n_windows = int(np.ceil(np.maximum(panel.lengths - design.order, 1) / span).sum())
+    span, n_windows = span_and_count(panel, design)
     most = max(_BATCH_VALUES // ((span + design.order) * design.n_regressors), 1)
     length = design.order + span
     dataset = WindowDataset(panel, length, span, batch_size or min(n_windows, most), seed)
@@ -53,8 +58,8 @@ def bind(dataset: WindowDataset, panel: Panel, design: Design) -> WindowDataset:
     order, channels, length = design.order, design.n_channels, dataset.length
     if length <= order:
         raise ValueError(f"Windows of length {length} are too short for order {order}.")
-    values = Packed([series.values for series in panel.series])
-    covariates = Packed([series.covariates for series in panel.series])
+    values = panel.packed
+    covariates = Packed.of([series.covariates for series in panel.series])
     centres, scales = (part[:, None] for part in design.units(panel))
 
     def encode(which: np.ndarray, starts: np.ndarray, _: Any) -> Batch:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_gen.autoregressive.features import LARGEST, local_units
-from keras_gen.autoregressive.panel import Panel
+from keras_gen.autoregressive.series.panel import Panel
+from keras_gen.autoregressive.wavenet.features import LARGEST, local_units
 
 N_LIKENESSES, N_ANALOGS, N_PLAIN, N_SUMMARIES, N_STEP_FEATURES = 7, 3, 8, 13, 7
 INPUTS = ("analogs", "likeness", "plain", "step", "summary", "usable")
@@ -73,7 +73,9 @@ class Analogs:
         turn = 2 * np.pi * steps / self.season
         fading = [np.exp((1 - steps) / span) for span in (1.5, 5)]
         ahead = [steps / self.horizon, steps > self.season]
-        return np.stack([1 + 0 * turn, np.sin(turn), np.cos(turn), *fading, *ahead], -1, dtype="float32")
+        return np.stack(
+            [1 + 0 * turn, np.sin(turn), np.cos(turn), *fading, *ahead], -1, dtype="float32"
+        )
 
 
 def choose_analogs(panel: Panel, season: int, horizon: int) -> Analogs | None:

@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from keras_gen.autoregressive.spacing import Spacing
+from keras_gen import checks
+from keras_gen.autoregressive.series.spacing import Spacing
+from keras_gen.io.large import joined
 
 
 @dataclass
@@ -18,6 +21,15 @@ class Series:
     covariates: np.ndarray  # time × covariates, NaN where unknown
     first_date: Any = None
     static: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """The values a part at a time, since they may be larger than memory."""
+        return (chunk for _, chunk in checks.row_chunks(self.values))
+
+    @property
+    def n_known(self) -> int:
+        """The number of values in the channel that has fewest."""
+        return int(np.min(sum(np.isfinite(chunk).sum(axis=0) for chunk in self.chunks())))
 
     def until(self, stop: int) -> "Series":
         return dataclasses.replace(
@@ -65,6 +77,10 @@ class Panel:
     def static(self) -> np.ndarray:
         return np.stack([series.static for series in self.series])
 
+    @functools.cached_property
+    def packed(self) -> "Packed":
+        return Packed.of([series.values for series in self.series])
+
     def with_series(self, series: list[Series]) -> "Panel":
         return dataclasses.replace(self, series=series)
 
@@ -82,8 +98,7 @@ class Panel:
 
     def require_length(self, least: int, reason: str) -> None:
         for series in self.series:
-            known = int(np.isfinite(series.values).sum(axis=0).min())
-            if known < least:
+            if (known := series.n_known) < least:
                 raise ValueError(
                     f"{self.label(series)} is too short: it has {known} values, and {reason} "
                     f"needs at least {least}."
@@ -102,10 +117,16 @@ def series_label(name: Any, many: bool) -> str:
 class Packed:
     """Arrays of different lengths end to end, for cutting many windows at once."""
 
-    def __init__(self, arrays: list[np.ndarray]) -> None:
-        self.lengths = np.array([len(array) for array in arrays])
+    def __init__(self, rows: np.ndarray, lengths: Iterable[int]) -> None:
+        self.rows, self.lengths = rows, np.fromiter(lengths, "int64")
         self.offsets = np.cumsum(self.lengths) - self.lengths
-        self.rows = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+    @classmethod
+    def of(cls, arrays: list[np.ndarray]) -> "Packed":
+        if len(arrays) == 1 and arrays[0].flags.c_contiguous:
+            return cls(arrays[0], [len(arrays[0])])
+        chunks = (chunk for array in arrays for _, chunk in checks.row_chunks(array))
+        return cls(joined(np.asarray(chunk, "float64") for chunk in chunks), map(len, arrays))
 
     def windows(self, which: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
         """`(len(which), length, columns)`, with NaN before and after each array."""

@@ -8,7 +8,7 @@ import pandas as pd
 
 _DAY = 86_400 * 10**6  # in microseconds, the unit of "time"
 _MONTH_UNITS = ("month", "first business day of the month", "last business day of the month")
-_MOST_GAPS_PER_VALUE = 20
+MOST_GAPS_PER_VALUE = 20
 
 
 @dataclass(frozen=True)
@@ -71,15 +71,18 @@ class Spacing:
             return np.busday_offset(first, 0, roll="forward")
         return np.busday_offset(last, 0, roll="backward")
 
-    def positions(self, dates: pd.Index, name: str) -> np.ndarray:
-        """The step at which each of the sorted, distinct `dates` falls."""
+    def require_kind(self, dates: pd.Index, name: str) -> None:
         if (self.unit == "number") == isinstance(dates, pd.DatetimeIndex):
             raise ValueError(f"{name} must be timed by steps of {self}, like the training data.")
+
+    def positions(self, dates: pd.Index, name: str) -> np.ndarray:
+        """The step at which each of the sorted, distinct `dates` falls."""
+        self.require_kind(dates, name)
         ticks = self.ticks(dates)
         positions = (ticks - ticks[0]) // self.step
         wrong, jumps = np.asarray(self.dates(dates[0], positions) != dates), np.diff(positions)
         sparse = len(jumps) > 2 and np.mean(jumps == 1) < 0.5
-        if wrong.any() or sparse or positions[-1] > _MOST_GAPS_PER_VALUE * len(dates):
+        if wrong.any() or sparse or positions[-1] > MOST_GAPS_PER_VALUE * len(dates):
             place = int(np.argmax(wrong[1:] if wrong.any() else jumps)) + 1
             raise ValueError(
                 f"{name} has irregular spacing: {dates[place - 1]} is followed by {dates[place]}, "

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 from keras_gen import checks
-from keras_gen.autoregressive import least_squares
-from keras_gen.autoregressive.least_squares import Design, centre_and_scale
-from keras_gen.autoregressive.panel import Panel
+from keras_gen.autoregressive.linear import least_squares
+from keras_gen.autoregressive.linear.least_squares import Design, centre_and_scale
+from keras_gen.autoregressive.series.panel import Panel
 
 
 def require_no_gaps(panel: Panel) -> None:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from keras_gen.autoregressive import least_squares
-from keras_gen.autoregressive.least_squares import Design
-from keras_gen.autoregressive.panel import Panel
-from keras_gen.autoregressive.statistics import Estimate, companion_eigenvalues
+from keras_gen.autoregressive.linear import least_squares
+from keras_gen.autoregressive.linear.least_squares import Design
+from keras_gen.autoregressive.linear.statistics import Estimate, companion_eigenvalues
+from keras_gen.autoregressive.series.panel import Panel
 
 _MOST_DRAWS = 1000
 _PRIOR_RESIDUALS = 5
@@ -84,12 +84,11 @@ def _own_noise(
 ) -> np.ndarray:
     """Each series' noise relative to the pooled noise, `(series, channels)`."""
     pooled = np.diag(least_squares.residual_products(estimate.factor, weights)) / estimate.n_rows
-    ratios = []
-    for values, predicted in design.predictions(history, weights):
-        squares = (values - predicted) ** 2 / np.maximum(pooled, 1e-300)
-        count = np.isfinite(squares).sum(axis=0)
-        ratios.append((np.nansum(squares, axis=0) + _PRIOR_RESIDUALS) / (count + _PRIOR_RESIDUALS))
-    return np.sqrt(ratios)
+    squares, counts = np.full((2, len(history.series), design.n_channels), _PRIOR_RESIDUALS, float)
+    for index, values, predicted in design.predictions(history, weights):
+        squares[index] += np.nansum((values - predicted) ** 2, axis=0) / np.maximum(pooled, 1e-300)
+        counts[index] += np.isfinite(values - predicted).sum(axis=0)
+    return np.sqrt(squares / counts)
 
 
 def _filled(z: np.ndarray, design: Design, weights: np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from keras_gen import checks
-from keras_gen.autoregressive import inputs
-from keras_gen.autoregressive.panel import Panel, Schema
+from keras_gen.autoregressive.series import frames
+from keras_gen.autoregressive.series.assembly import one_per_series
+from keras_gen.autoregressive.series.panel import Panel, Schema
 
 
 def future_covariates(future: Any, panel: Panel, schema: Schema, horizon: int) -> np.ndarray:
@@ -24,7 +25,7 @@ def future_covariates(future: Any, panel: Panel, schema: Schema, horizon: int) -
     if isinstance(future, pd.DataFrame | pd.Series):
         parts = _from_frame(pd.DataFrame(future), panel, schema, horizon)
     else:
-        parts = inputs.one_per_series(future, len(panel.series), panel.many)
+        parts = one_per_series(future, len(panel.series), panel.many)
     for series, part in zip(panel.series, parts):
         if part.shape != shape:
             raise ValueError(
@@ -37,12 +38,12 @@ def future_covariates(future: Any, panel: Panel, schema: Schema, horizon: int) -
 
 def _from_frame(frame: pd.DataFrame, panel: Panel, schema: Schema, horizon: int) -> list:
     given = {key: panel.columns[key] for key in ("time", "id") if panel.columns.get(key) in frame}
-    time, key = inputs.frame_columns(frame, given)
+    time, key = frames.frame_columns(frame, given)
     names = schema.columns.get("covariates") or [name for name in frame if name not in (time, key)]
     names = [names] if isinstance(names, str) else list(names)
     if missing := [name for name in names if name not in frame]:
         raise ValueError(f"future lacks the covariates {checks.listing(missing)}.")
-    dates, numbers = inputs.frame_dates(frame, time), inputs.frame_numbers(frame, names)
+    dates, numbers = frames.frame_dates(frame, time), frames.frame_numbers(frame, names)
     groups = {} if key is None else frame.groupby(key, observed=True).indices
     parts = []
     for series in panel.series:

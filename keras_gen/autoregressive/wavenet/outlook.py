@@ -10,8 +10,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_gen.autoregressive import analogs as sizes
-from keras_gen.autoregressive.analogs import Analogs
+from keras_gen.autoregressive.wavenet import analogs as sizes
+from keras_gen.autoregressive.wavenet.analogs import Analogs
 from keras_gen.backend.compiling import Tensor
 from keras_gen.layers import dense, soft_root
 

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from keras_gen.autoregressive.analogs import Analogs
-from keras_gen.autoregressive.features import Lags, forward_filled, local_units
-from keras_gen.autoregressive.least_squares import centre_and_scale
-from keras_gen.autoregressive.panel import Packed, Panel, Schema
+from keras_gen.autoregressive.linear.least_squares import centre_and_scale
+from keras_gen.autoregressive.series.panel import Packed, Panel, Schema, Series
+from keras_gen.autoregressive.wavenet.analogs import Analogs
+from keras_gen.autoregressive.wavenet.features import Lags, forward_filled, local_units
+from keras_gen.io.large import joined
 
 _LEAST_CONTEXT = 64  # without a season, the lags alone are too few to measure the noise
+_ROWS_AT_ONCE = 2**16
 _COUNT_UNIT = 0.1  # the least noise of counts, so that a run of zeros can end
 
 
@@ -79,12 +81,20 @@ class Known:
         self._n = n = architecture.schema.n_covariates
         centre, scale = architecture.centre, architecture.scale
         self._static = (panel.static - centre[n:]) / scale[n:]
-        timed = [(part - centre[:n]) / scale[:n] for part in covariates]
-        for index, series in enumerate(panel.series if architecture.cycles else []):
-            dates = panel.dates(series, 0, len(timed[index]))
-            calendar = panel.spacing.calendar(dates, architecture.cycles)  # type: ignore[union-attr]
-            timed[index] = np.hstack([timed[index], calendar])
-        self._timed = Packed([part.astype("float32") for part in timed])
+
+        def timed(series: Series, start: int, part: np.ndarray) -> np.ndarray:
+            columns = [(part - centre[:n]) / scale[:n]]
+            if architecture.cycles and panel.spacing:
+                dates = panel.dates(series, start, start + len(part))
+                columns.append(panel.spacing.calendar(dates, architecture.cycles))
+            return np.hstack(columns, dtype="float32")
+
+        parts = (
+            timed(series, start, whole[start : start + _ROWS_AT_ONCE])
+            for series, whole in zip(panel.series, covariates)
+            for start in range(0, len(whole), _ROWS_AT_ONCE)
+        )
+        self._timed = Packed(joined(parts), map(len, covariates))
 
     def windows(
         self, which: np.ndarray, starts: np.ndarray, length: int, hidden: np.ndarray | None = None
@@ -116,7 +126,9 @@ def choose_architecture(
         head = "negative_binomial" if _small_counts(panel) else "student_t"
     n_units = n_units or max(32, min(4 * panel.schema.n_channels, 256))
     dilations = [2 ** (layer % 10) for layer in range(n_layers)]
-    return Architecture(panel.schema, head, lags, dilations, n_units, cycles, centre, scale, bounded=True)
+    return Architecture(
+        panel.schema, head, lags, dilations, n_units, cycles, centre, scale, bounded=True
+    )
 
 
 def not_counts(values: np.ndarray) -> np.ndarray:
@@ -125,6 +137,7 @@ def not_counts(values: np.ndarray) -> np.ndarray:
 
 def _small_counts(panel: Panel) -> bool:
     """Many exact zeros would collapse a continuous head onto them."""
-    zeros = sum(int((series.values == 0).sum()) for series in panel.series)
+    chunks = [chunk for series in panel.series for chunk in series.chunks()]
+    zeros = sum(int((chunk == 0).sum()) for chunk in chunks)
     many = zeros > 0.1 * panel.lengths.sum() * panel.schema.n_channels
-    return many and not any(not_counts(series.values).any() for series in panel.series)
+    return many and not any(not_counts(chunk).any() for chunk in chunks)

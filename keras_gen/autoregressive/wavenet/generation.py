@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_gen.autoregressive.architecture import Architecture, Known
-from keras_gen.autoregressive.features import forward_filled
-from keras_gen.autoregressive.heads import Prediction, draw_noise
-from keras_gen.autoregressive.panel import Packed, Panel
+from keras_gen.autoregressive.series.panel import Panel
+from keras_gen.autoregressive.wavenet.architecture import Architecture, Known
+from keras_gen.autoregressive.wavenet.features import forward_filled
+from keras_gen.autoregressive.wavenet.heads import Prediction, draw_noise
 from keras_gen.backend.compiling import Tensor, compiled, to_numpy
 from keras_gen.backend.tiles import for_each_tile, padded
 
@@ -59,9 +59,7 @@ class Generator:
         field, everyone = architecture.receptive_field, np.arange(n_series)
         recent = history.with_series([one.tail(field, history.spacing) for one in history.series])
         ends = recent.lengths
-        context = Packed([one.values for one in recent.series]).windows(
-            everyone, ends - field, field
-        )
+        context = recent.packed.windows(everyone, ends - field, field)
         known = Known(
             architecture,
             recent,

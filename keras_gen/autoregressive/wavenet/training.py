@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_gen.autoregressive.architecture import Architecture, Known
-from keras_gen.autoregressive.heads import HEADS, draw_noise
-from keras_gen.autoregressive.panel import Packed, Panel
-from keras_gen.autoregressive.steering import origin_batches
+from keras_gen.autoregressive.series.panel import Panel
+from keras_gen.autoregressive.wavenet.architecture import Architecture, Known
+from keras_gen.autoregressive.wavenet.heads import HEADS, draw_noise
+from keras_gen.autoregressive.wavenet.steering import origin_batches
 from keras_gen.autoregressive.windows import WindowDataset
 from keras_gen.training.batches import Batch
 
@@ -39,7 +39,7 @@ def bind(dataset: WindowDataset, panel: Panel, architecture: Architecture) -> Wi
     if dataset.length < 2:
         raise ValueError("Windows of length 1 are too short: they hold nothing to predict.")
     field, reach, span = architecture.receptive_field, architecture.reach, dataset.length - 1
-    values = Packed([series.values for series in panel.series])
+    values = panel.packed
     known = Known(architecture, panel, [series.covariates for series in panel.series])
     analogs = architecture.analogs
     draw_origins = origin_batches(analogs, values) if analogs else None

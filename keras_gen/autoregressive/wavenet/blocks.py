@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_gen.autoregressive.architecture import Architecture
-from keras_gen.autoregressive.heads import HEADS, Prediction
+from keras_gen.autoregressive.wavenet.architecture import Architecture
+from keras_gen.autoregressive.wavenet.heads import HEADS, Prediction
 from keras_gen.backend.compiling import Tensor
 from keras_gen.layers import CausalConv, dense, soft_root
 
@@ -33,6 +33,11 @@ class Blocks(keras.Layer):
         self.last = dense(2 * units, channels * n_outputs, rng, gain=0, dtype="float32")
         self.head = head(channels, 2 * units, rng)
         self.built = True
+
+    @property
+    def spared(self) -> list[keras.Variable]:
+        """What is left when weight decay has done its work: a linear forecast and its noise."""
+        return [self.last.bias, *self.head.weights]
 
     def start_from(self, weights: np.ndarray, log_spread: np.ndarray) -> None:
         """Begin as the linear forecast with `weights`, `(channels, guesses)`."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_gen.autoregressive.panel import Panel
+from keras_gen.autoregressive.series.panel import Panel
 
 _CHUNK_VALUES = 2**17
 _WELL_CONDITIONED = 1e5
@@ -80,15 +80,12 @@ class Design:
             factor = np.asarray(np.linalg.qr(np.vstack([factor, _complete(block).T]), mode="r"))
         return factor, counts
 
-    def predictions(self, panel: Panel, weights: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each series, its values from `order` on and their predictions, in standard units."""
-        nothing = np.empty((0, 2 * self.n_channels))
-        parts: list[list[np.ndarray]] = [[nothing] for _ in panel.series]
+    def predictions(
+        self, panel: Panel, weights: np.ndarray
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Like `blocks`: values from `order` on, and their predictions, in standard units."""
         for index, block in self.blocks(panel):
-            regressors, targets = block[: self.n_regressors], block[self.n_regressors :]
-            parts[index].append(np.vstack([targets, weights.T @ regressors]).T)
-        joined = [np.concatenate(part) for part in parts]
-        return [(both[:, : self.n_channels], both[:, self.n_channels :]) for both in joined]
+            yield index, block[self.n_regressors :].T, (weights.T @ block[: self.n_regressors]).T
 
     def lag_matrices(self, weights: np.ndarray) -> np.ndarray:
         """`(..., order, to, from)`, lag 1 first, from `(..., regressors, channels)`."""

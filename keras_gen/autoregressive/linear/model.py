@@ -1,6 +1,7 @@
 """An autoregression as one causal convolution."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +9,13 @@ import keras
 import numpy as np
 
 from keras_gen import checks
-from keras_gen.autoregressive import design as designing
-from keras_gen.autoregressive import least_squares, linear_paths, linear_training, statistics
 from keras_gen.autoregressive.alignment import ShiftedMSE
 from keras_gen.autoregressive.forecaster import Forecaster
-from keras_gen.autoregressive.least_squares import Design
-from keras_gen.autoregressive.panel import Panel, Schema
-from keras_gen.autoregressive.statistics import Estimate, Statistics
+from keras_gen.autoregressive.linear import design as designing
+from keras_gen.autoregressive.linear import least_squares, paths, statistics, training
+from keras_gen.autoregressive.linear.least_squares import Design
+from keras_gen.autoregressive.linear.statistics import Estimate, Statistics
+from keras_gen.autoregressive.series.panel import Panel, Schema
 from keras_gen.autoregressive.windows import WindowDataset
 from keras_gen.backend.compiling import Tensor
 from keras_gen.backend.devices import replica_count
@@ -112,20 +113,19 @@ class CausalConvAR(Forecaster):
         factor, n_rows = self._prepare(panel, rescale=not self.progress.trained)
         design = self.learned.design
         self._check_loss(design.order)
-        dataset = self._windows(job.data, panel, job.batch_size)
-        descends = dataset is not job.data and job.may_hold_out
+        descends = job.may_hold_out and not isinstance(job.data, WindowDataset)
+        batch_size = job.batch_size
         if descends and (replicas := replica_count(self)) > 1:
             # One batch in all: tf.distribute cannot accumulate gradients.
-            dataset = self._windows(
-                job.data, panel, dataset.n_windows + -dataset.n_windows % replicas
-            )
+            batch_size = math.ceil(training.span_and_count(panel, design)[1] / replicas) * replicas
+        dataset = self._windows(job.data, panel, batch_size)
         plan = Plan(dataset, _PLAIN_STEPS, adam(0.05))
         if descends:
             # Each update sees every target once and halves the distance to least squares.
             inverse = least_squares.inverse_factor(factor, design.n_regressors)[self._row_order()]
             n_outputs = len(dataset) * dataset.batch_size * dataset.stride * design.n_channels
             plan.steps = _DESCENT_STEPS * len(dataset)
-            plan.optimizer = lambda steps: linear_training.PreconditionedSGD(
+            plan.optimizer = lambda steps: training.PreconditionedSGD(
                 inverse @ inverse.T * n_outputs / 2,
                 learning_rate=0.7,
                 gradient_accumulation_steps=len(dataset) if len(dataset) > 1 else None,
@@ -148,10 +148,8 @@ class CausalConvAR(Forecaster):
         design = self.learned.design
         panel.require_length(design.order + 1, f"order {design.order}")
         if not isinstance(data, WindowDataset):
-            data = linear_training.covering_windows(
-                panel, design, batch_size, self.seed, first_targets
-            )
-        return linear_training.bind(data, panel, design)
+            data = training.covering_windows(panel, design, batch_size, self.seed, first_targets)
+        return training.bind(data, panel, design)
 
     def _check_loss(self, order: int) -> None:
         """Any of Keras' own losses would teach each value to predict itself."""
@@ -199,8 +197,7 @@ class CausalConvAR(Forecaster):
 
     def _record(self, panel: Panel, factor: np.ndarray, n_rows: int, weights: np.ndarray) -> None:
         design, schema = self.learned.design, self.learned.schema
-        residuals = [values - predicted for values, predicted in design.predictions(panel, weights)]
-        correlations = statistics.residual_autocorrelations(residuals, design.order)
+        correlations = statistics.residual_autocorrelations(design, panel, weights)
         channels = [str(name) for name in panel.channels or [panel.series[0].name]]
         covariates: list[str] = []
         for key, size in (("covariates", schema.n_covariates), ("static", schema.n_static)):
@@ -263,11 +260,11 @@ class CausalConvAR(Forecaster):
         panel.require_length(design.order + 1, f"order {design.order}")
         if self.learned.schema.n_covariates and np.isnan(panel.series[0].covariates).all():
             raise ValueError("The model uses covariates: pass them as covariates=.")
-        results, channels = [], design.n_channels
-        for (_, z), centre, scale in zip(design.predictions(panel, weights), *design.units(panel)):
-            z = np.vstack([np.full((design.order, channels), np.nan), z])
-            predicted = z * scale[:channels] + centre[:channels]
-            results.append(predicted if panel.channels else predicted[:, 0])
+        channels, (centres, scales) = design.n_channels, design.units(panel)
+        parts = [[np.full((design.order, channels), np.nan)] for _ in panel.series]
+        for i, _, z in design.predictions(panel, weights):
+            parts[i].append(z * scales[i, :channels] + centres[i, :channels])
+        results = [np.vstack(part) if panel.channels else np.vstack(part)[:, 0] for part in parts]
         return results if panel.many else results[0]
 
     def simulate(
@@ -276,9 +273,7 @@ class CausalConvAR(Forecaster):
         design, estimate = self.learned.design, self.learned.estimate
         if estimate is None:
             raise checks.NotTrainedError("The size of the noise is unknown: call fit or solve.")
-        return linear_paths.simulate(
-            design, estimate, self._best_weights(), history, future, n_paths, rng
-        )
+        return paths.simulate(design, estimate, self._best_weights(), history, future, n_paths, rng)
 
     def check_history(self, panel: Panel) -> None:
         designing.require_no_gaps(panel)

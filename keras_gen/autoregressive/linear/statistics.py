@@ -1,13 +1,17 @@
 """Standard errors, roots, information criteria and a residual test for an autoregression."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from keras_gen.autoregressive import least_squares
-from keras_gen.autoregressive.least_squares import Design
+from keras_gen import checks
+from keras_gen.autoregressive.linear import least_squares
+from keras_gen.autoregressive.linear.least_squares import Design
+from keras_gen.autoregressive.series.panel import Panel
+from keras_gen.io.large import joined
 
 
 @dataclass
@@ -52,15 +56,29 @@ class Statistics:
         )
 
 
-def residual_autocorrelations(residuals: list[np.ndarray], order: int) -> np.ndarray:
-    n_lags = max(min(order + 10, max(map(len, residuals)) - 1), 1)
-    gap = np.full((n_lags, residuals[0].shape[1]), np.nan)
-    joined = np.concatenate([part for one in residuals for part in (one, gap)]).T.copy()
-    missing = np.isnan(joined)
-    joined[missing] = 0
-    joined -= joined.sum(axis=1, keepdims=True) / (~missing).sum(axis=1, keepdims=True)
-    joined[missing] = 0
-    sums = np.array([[r[k:] @ r[: len(r) - k] for r in joined] for k in range(n_lags + 1)])
+def residual_autocorrelations(design: Design, panel: Panel, weights: np.ndarray) -> np.ndarray:
+    """`(lags, channels)`, within each series, about the mean of all residuals."""
+    n_lags = max(min(design.order + 10, panel.lengths.max() - design.order - 1), 1)
+
+    def apart() -> Iterator[np.ndarray]:
+        previous = -1
+        for index, values, predicted in design.predictions(panel, weights):
+            if index != previous:
+                yield np.full((n_lags, design.n_channels), np.nan)
+            previous = index
+            yield values - predicted
+
+    residuals = joined(apart())
+    chunks = list(checks.row_chunks(residuals))
+    count = sum(np.isfinite(chunk).sum(axis=0) for _, chunk in chunks)
+    mean = sum(np.nansum(chunk, axis=0) for _, chunk in chunks) / count
+    sums = np.zeros((n_lags + 1, design.n_channels))
+    for start, chunk in chunks:
+        reaching = np.ascontiguousarray((residuals[start : start + len(chunk) + n_lags] - mean).T)
+        reaching[np.isnan(reaching)] = 0
+        for lag in range(n_lags + 1):
+            later = reaching[:, lag : lag + len(chunk)]
+            sums[lag] += [a @ b[: len(a)] for a, b in zip(later, reaching)]
     return sums[1:] / np.maximum(sums[0], 1e-300)
 
 
