@@ -201,7 +201,7 @@ def rewritten(tmp_path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda config: config.update(format=99), "newer than format 1"),
+        (lambda config: config.update(format=99), "newer than format 2"),
         (lambda config: config.pop("format"), "does not hold a keras_gen model"),
         (
             lambda config: config.update(
