@@ -26,9 +26,10 @@ else:
     replicas = distribution.num_model_replicas
 
 results = {"replicas": replicas}
-for name, entry in zoo.MODELS.items():
+for name in zoo.PARALLEL:
+    entry = zoo.ALL[name]
     with scope():
         model = entry.make()
     model.fit(entry.data, batch_size=64, **zoo.QUICK)
-    results[name] = entry.output(model)
+    results[name] = zoo.trained_result(name, model)
 np.savez(f"{sys.argv[1]}/rank_{os.environ.get('RANK', 0)}.npz", **results)

@@ -35,8 +35,8 @@ def test_two_devices_give_the_result_of_one(tmp_path):
         )
     for run in runs:
         assert run.returncode == 0, run.stderr[-3000:]
-    for name, entry in zoo.MODELS.items():
-        expected = entry.output(entry.trained(batch_size=64))
+    for name in zoo.PARALLEL:
+        expected = zoo.trained_result(name, zoo.ALL[name].trained(batch_size=64))
         for rank in range(len(settings)):
             results = np.load(tmp_path / f"rank_{rank}.npz")
             assert results["replicas"] == 2

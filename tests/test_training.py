@@ -139,3 +139,13 @@ def test_dropout_in_a_users_network_is_drawn_afresh():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         small_flow().fit(zoo.POINTS, **arguments)
+
+
+def test_single_batches_work_after_a_fused_fit_and_fit_works_after_them():
+    flow, (inputs, velocity) = zoo.MODELS["flow"].trained(), kg.CouplingDataset(zoo.POINTS, 64)[0]
+    error = np.mean((flow.predict_on_batch(inputs) - velocity) ** 2)
+    assert flow.test_on_batch(inputs, velocity) == pytest.approx(error, rel=1e-4)
+    assert flow.train_on_batch(inputs, velocity) == pytest.approx(error, rel=1e-4)
+    assert int(flow.optimizer.iterations.numpy()) == 21
+    flow.fit(zoo.POINTS, **zoo.QUICK)
+    assert flow.steps_per_execution == 10

@@ -129,6 +129,12 @@ VARIANTS = {
     ),
 }
 ALL = {**MODELS, **VARIANTS}
+PARALLEL = [*MODELS, "outlook"]
+
+
+def trained_result(name, model):
+    """A short fit leaves the outlook unused, so its weights stand in for samples."""
+    return model.outlook.get_weights()[0] if name == "outlook" else ALL[name].output(model)
 
 
 @functools.cache

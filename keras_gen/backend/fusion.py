@@ -8,6 +8,12 @@ import keras
 from keras_gen.backend.compiling import layer_supports_xla
 from keras_gen.backend.devices import NAME, on_cpu, replica_count
 
+# Level 1 compiles sooner, and runs as fast.
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,
+}
+
 
 def default_jit(model: keras.Model) -> bool | str:
     """XLA where it exists: "auto" would leave it off on TensorFlow's CPU."""
@@ -49,7 +55,7 @@ def _wide_scan(model: keras.Model) -> Callable[[Any, Any], Any]:
         state, logs = jax.lax.scan(lambda *both: model.train_step(*both)[::-1], state, batches)
         return jax.tree.map(lambda values: values[-1], logs), state
 
-    run = jax.jit(scan, donate_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512})
+    run = jax.jit(scan, donate_argnums=0, compiler_options=_CPU_OPTIONS)
     return lambda state, iterator: run(state, next(iterator))
 
 

@@ -24,8 +24,8 @@ class _Unsaved:
     def __init__(self) -> None:
         self.said: dict[str, Any] = {}  # the arguments of the user's own `compile`
         self.functions: dict[Any, Any] = {}
-        self.feeding = False
-        self.tuning: tuple = ()
+        self.feeding = False  # whether `train_function` is made for a `Feed`
+        self.fitting = False
 
 
 class GenerativeModel(keras.Model):
@@ -185,18 +185,32 @@ class GenerativeModel(keras.Model):
 
     def _tune(self, dataset: Any, steps_per_epoch: int, callbacks: list) -> Any:
         """Fuse as many steps as the callbacks allow. Returns what Keras should read."""
-        unsaved = self._unsaved
-        if "steps_per_execution" not in unsaved.said:
-            one_by_one = not fusion.can_fuse(self) or any(map(needs_every_batch, callbacks))
-            self.steps_per_execution = 1 if one_by_one else fused_steps(steps_per_epoch, dataset[0])
-        unsaved.feeding = type(dataset).__getitem__ is SeededDataset.__getitem__
-        if unsaved.tuning != (self.steps_per_execution, unsaved.feeding):
-            unsaved.tuning = (self.steps_per_execution, unsaved.feeding)
-            self.train_function = self.test_function = self.predict_function = None
-        if not unsaved.feeding:
+        one_by_one = not fusion.can_fuse(self) or any(map(needs_every_batch, callbacks))
+        feeding = type(dataset).__getitem__ is SeededDataset.__getitem__
+        self._fuse(1 if one_by_one else fused_steps(steps_per_epoch, dataset[0]), feeding)
+        if not feeding:
             return dataset
         stack = self.steps_per_execution if fusion.trains_on_stacks(self) else None
         return Feed(dataset, devices.shard_count(), stack)
+
+    def _fuse(self, steps: int, feeding: bool = False) -> None:
+        unsaved = self._unsaved
+        wanted = unsaved.said.get("steps_per_execution", steps), feeding
+        if wanted != (self.steps_per_execution, unsaved.feeding) and not unsaved.fitting:
+            self.steps_per_execution, unsaved.feeding = wanted
+            self.train_function = self.test_function = self.predict_function = None
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        self._fuse(1)
+        return super().train_on_batch(*args, **kwargs)
+
+    def test_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        self._fuse(1)
+        return super().test_on_batch(*args, **kwargs)
+
+    def predict_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        self._fuse(1)
+        return super().predict_on_batch(*args, **kwargs)
 
     def make_train_function(self, force: bool = False) -> None:
         if self._unsaved.feeding and (force or self.train_function is None):
@@ -213,6 +227,7 @@ class GenerativeModel(keras.Model):
         variables = [*self.variables, *self.optimizer.variables]
         before = [np.array(variable.numpy()) for variable in variables]
         last = keras.callbacks.LambdaCallback(on_train_begin=find_place)
+        self._unsaved.fitting = True
         try:
             with guard.deferring_interrupts():
                 return super().fit(data, callbacks=[guard, *callbacks, last], **kwargs)
@@ -224,9 +239,7 @@ class GenerativeModel(keras.Model):
         finally:
             self.progress = saving.Progress(self.progress.trained, self.progress.earlier_steps)
             self._initial_epoch = None  # Keras keeps a restored epoch for the next fit too
-            if self._unsaved.feeding and fusion.trains_on_stacks(self):
-                self.train_function = None  # `train_on_batch` does not stack
-            self._unsaved.feeding = False
+            self._unsaved.fitting = False
 
     def evaluate(
         self, x: Any = None, y: None = None, batch_size: int | None = None, **kwargs: Any
