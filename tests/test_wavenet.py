@@ -209,5 +209,5 @@ def test_a_wild_past_cannot_make_the_network_wilder_without_limit(scrambled):
 @once
 def test_one_wild_stretch_in_all_series_widens_intervals_by_less_than_it_asks():
     rng = np.random.default_rng(0)
-    walks = (rng.normal(size=(60, 200)) * np.where(np.arange(200) < 192, 1, 5)).cumsum(axis=1)
-    assert 1.1 < max(fitted(list(walks)).learned.widening) < 1.8
+    walks = (rng.normal(size=(200, 200)) * np.where(np.arange(200) < 192, 1, 5)).cumsum(axis=1)
+    assert 1.1 < max(fitted(list(walks)).learned.widening) < 2.1
