@@ -5,7 +5,7 @@ from typing import Any
 
 from keras_gen.backend.selection import select_backend
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Exports load on first use, so that `keras-gen --help` loads no framework.
 _SUBMODULES = ("datasets", "plots")

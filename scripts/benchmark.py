@@ -10,7 +10,7 @@ from measuring import in_process
 
 from keras_gen.backend.selection import installed_backends
 
-WITH_PEER = ("founding", "adult", "autoregression", "m4_hourly")
+WITH_PEER = ("founding", "adult", "autoregression", "m4_hourly", "m4_earlier")
 BENCHMARKS = (
     "founding",
     "default_flow",
@@ -52,7 +52,7 @@ def run(job: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=BENCHMARKS, help=", ".join(BENCHMARKS + STUDIES))
+    parser.add_argument("jobs", nargs="*", default=BENCHMARKS, help=", ".join((*BENCHMARKS, "m4_earlier", *STUDIES)))
     parser.add_argument("--data", type=Path, default=Path(), help="the folder of benchmark files")
     parser.add_argument("--peer-python", help="the Python of an environment with the peers")
     parser.add_argument("--backends", nargs="+", default=installed_backends())

@@ -1,5 +1,6 @@
 """Our side of each benchmark. Each job takes the data folder and a seed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,15 @@ def _forecasts(train: list, test: np.ndarray, season: int, seed: int) -> Result:
 
 def m4_hourly(folder: str, seed: int) -> Result:
     return _forecasts(*protocols.m4_hourly(folder), 24, seed)
+
+
+def m4_earlier(folder: str, seed: int) -> Result:
+    def fit(train: list) -> Callable:
+        model = kg.WaveNet(season=24, seed=seed)
+        model.fit(train, verbose=0)
+        return lambda past: model.forecast(past, 48, seed=seed).quantile(protocols.LEVELS)
+
+    return protocols.earlier_m4_scores(folder, fit)
 
 
 def tourism(folder: str, seed: int) -> Result:

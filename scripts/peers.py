@@ -1,6 +1,7 @@
 """The peers' side of each benchmark. Runs in the environment of peer-requirements.txt."""
 
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -69,15 +70,18 @@ def autoregression(folder: str, seed: int) -> Result:
     return {**first_and_later(estimates), "estimates": estimates().tolist()}
 
 
-def m4_hourly(folder: str, seed: int) -> Result:
+def _long(series: list) -> pd.DataFrame:
+    return pd.concat(
+        pd.DataFrame({"unique_id": i, "ds": np.arange(len(y)), "y": y})
+        for i, y in enumerate(series)
+    )
+
+
+def _nhits(seed: int) -> Any:
     from neuralforecast import NeuralForecast
     from neuralforecast.losses.pytorch import MQLoss
     from neuralforecast.models import NHITS
 
-    train, test = protocols.m4_hourly(folder)
-    frame = pd.concat(
-        pd.DataFrame({"unique_id": i, "ds": np.arange(len(y)), "y": y}) for i, y in enumerate(train)
-    )
     quiet = {
         "logger": False,
         "enable_progress_bar": False,
@@ -93,11 +97,29 @@ def m4_hourly(folder: str, seed: int) -> Result:
         random_seed=seed,
         **quiet,
     )
-    model = NeuralForecast([network], freq=1)
+    return NeuralForecast([network], freq=1)
+
+
+def _quantiles(predictions: pd.DataFrame) -> np.ndarray:
+    return predictions.filter(like="NHITS").to_numpy().T.reshape(9, -1, 48)
+
+
+def m4_hourly(folder: str, seed: int) -> Result:
+    (train, test), model = protocols.m4_hourly(folder), _nhits(seed)
+    frame = _long(train)
 
     def fit_and_forecast() -> np.ndarray:
         model.fit(frame)
-        return model.predict().filter(like="NHITS").to_numpy().T.reshape(9, *test.shape)
+        return _quantiles(model.predict())
 
     seconds, quantiles = timed(fit_and_forecast)
     return {"fit_s": seconds, **protocols.forecast_scores(train, test, quantiles, 24)}
+
+
+def m4_earlier(folder: str, seed: int) -> Result:
+    def fit(train: list) -> Callable:
+        model = _nhits(seed)
+        model.fit(_long(train))
+        return lambda past: _quantiles(model.predict(_long(past)))
+
+    return protocols.earlier_m4_scores(folder, fit)

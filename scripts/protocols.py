@@ -1,5 +1,6 @@
 """The data and the measures of the benchmarks, shared by our runs and the peers'."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -114,3 +115,17 @@ def forecast_scores(
         / np.abs(test).sum(),
         "coverage": np.mean((errors[0] >= 0) & (errors[-1] <= 0)),
     }
+
+
+def earlier_m4_scores(folder: str, fit: Callable[[list], Callable]) -> dict[str, Any]:
+    """Mean scores over 8 windows of the training file: two fits, each used on four days.
+
+    `fit(series)` returns a function from histories to their quantiles.
+    """
+    series, scores = m4_hourly(folder)[0], []
+    for cut in (240, 120):
+        quantiles = fit([x[:-cut] for x in series])
+        for origin in range(cut, cut - 96, -24):
+            past, truth = [x[:-origin] for x in series], [x[-origin:][:48] for x in series]
+            scores.append(forecast_scores(past, np.array(truth), quantiles(past), 24))
+    return pd.DataFrame(scores).mean().to_dict()
