@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_gen.backend.compiling import Tensor
+from keras_gen.backend.compiling import Tensor, numpy_zeros
 
 
 class NumpyUniform(keras.initializers.Initializer):
@@ -23,11 +23,17 @@ class NumpyUniform(keras.initializers.Initializer):
         return self.rng.uniform(-limit, limit, shape).astype(dtype or "float32")
 
 
+def weight(layer: keras.Layer, values: np.ndarray, **kwargs: Any) -> keras.Variable:
+    """A new weight of `layer` that starts at `values`."""
+    return layer.add_weight(values.shape, lambda shape, dtype: values.astype(dtype), **kwargs)
+
+
 def dense(
     n_inputs: int, n_outputs: int, rng: np.random.Generator, gain: float = 1.0, **kwargs: Any
 ) -> keras.layers.Dense:
     """A built `Dense` layer."""
-    layer = keras.layers.Dense(n_outputs, kernel_initializer=NumpyUniform(rng, gain), **kwargs)
+    initializers = {"kernel_initializer": NumpyUniform(rng, gain), "bias_initializer": numpy_zeros}
+    layer = keras.layers.Dense(n_outputs, **initializers, **kwargs)
     layer.build((None, n_inputs))
     return layer
 
@@ -58,7 +64,7 @@ class CausalConv(keras.Layer):
         self.dilation = dilation
         self.reach = (width - 1) * dilation
         self.kernel = self.add_weight((width, channels, filters), NumpyUniform(rng), name="kernel")
-        self.bias = self.add_weight((filters,), "zeros", name="bias") if use_bias else None
+        self.bias = weight(self, np.zeros(filters), name="bias") if use_bias else None
         self.built = True
 
     def call(self, x: Tensor, pad: bool = True) -> Tensor:

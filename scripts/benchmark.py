@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from measuring import in_process
 from keras_gen.backend.selection import installed_backends
 
 WITH_PEER = ("founding", "adult", "autoregression", "m4_hourly", "m4_earlier")
+QUICK_PEERS = ("founding", "autoregression")  # these run once for each seed
 BENCHMARKS = (
     "founding",
     "default_flow",
@@ -32,27 +34,30 @@ STUDIES = (
 
 def run(job: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
     """The median over seeds of each figure, for the peer and for each backend."""
-    results, folder = {}, str(args.data.resolve())
-    if job in WITH_PEER and args.peer_python:
-        results["peer"] = in_process("peers", job, folder, 0, python=args.peer_python)
+    folder, module = str(args.data.resolve()), "studies" if job in STUDIES else "ours"
+    runs = defaultdict(list)
+    for seed in range(args.seeds):  # in turns, since the speed of a machine drifts
+        if job in WITH_PEER and args.peer_python and (seed == 0 or job in QUICK_PEERS):
+            runs["peer"].append(in_process("peers", job, folder, seed, python=args.peer_python))
+        for backend in args.backends:
+            runs[backend].append(in_process(module, job, folder, seed, backend=backend))
+    results = {
+        who: {key: np.median([one[key] for one in each], 0) for key in each[0]}
+        for who, each in runs.items()
+    }
     reference = results.get("peer", {}).pop("estimates", None)
-    for backend in args.backends:
-        module = "studies" if job in STUDIES else "ours"
-        runs = [
-            in_process(module, job, folder, seed, backend=backend) for seed in range(args.seeds)
-        ]
-        medians = results[backend] = {
-            key: np.median([one[key] for one in runs], 0) for key in runs[0]
-        }
+    for medians in (results[backend] for backend in args.backends):
         estimates = medians.pop("estimates", None)
-        if reference:
+        if reference is not None:
             medians["largest_difference"] = np.abs(estimates - reference).max()
     return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=BENCHMARKS, help=", ".join((*BENCHMARKS, "m4_earlier", *STUDIES)))
+    parser.add_argument(
+        "jobs", nargs="*", default=BENCHMARKS, help=", ".join((*BENCHMARKS, "m4_earlier", *STUDIES))
+    )
     parser.add_argument("--data", type=Path, default=Path(), help="the folder of benchmark files")
     parser.add_argument("--peer-python", help="the Python of an environment with the peers")
     parser.add_argument("--backends", nargs="+", default=installed_backends())

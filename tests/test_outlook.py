@@ -55,7 +55,7 @@ def test_paths_move_together_toward_it_and_less_so_beyond_it():
     shift = (moved - plain)[0]
     gap = Steering(model).medians(model.panel(series))[0] - np.median(plain, axis=0)[:48]
     np.testing.assert_allclose(moved - plain, np.tile(shift, (16, 1)), atol=1e-9)
-    assert ((0.29 < shift[:48] / gap) & (shift[:48] / gap < 0.8)).all()
+    assert ((shift[:48] / gap > 0.29) & (shift[:48] / gap < 0.8)).all()
     assert abs(shift[-1]) < 0.01 * abs(shift[47])
 
 
@@ -71,8 +71,8 @@ def test_it_follows_the_units_and_reads_only_the_receptive_field():
     model, series = steered(zoo.trained("outlook")), zoo.WEEKLY[0]
     expected, first = paths(model, series), 672 - model.receptive_field
     np.testing.assert_allclose(paths(model, 1e8 * series - 1e9) / 1e8 + 10, expected, atol=1e-3)
-    np.testing.assert_array_equal(paths(model, series + (zoo.HOURS == first - 1)), expected)
-    assert (paths(model, series + (zoo.HOURS == first)) != expected).any()
+    np.testing.assert_array_equal(paths(model, series + (first - 1 == zoo.HOURS)), expected)
+    assert (paths(model, series + (first == zoo.HOURS)) != expected).any()
 
 
 @once

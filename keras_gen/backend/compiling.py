@@ -42,6 +42,25 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy() if NAME == "torch" else np.asarray(tensor)
 
 
+def numpy_zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """An initializer. Keras' own has JAX compile a program for each shape, at 20 ms apiece."""
+    return np.zeros(shape, dtype)
+
+
+def build_optimizer(optimizer: keras.Optimizer, variables: list[keras.Variable]) -> None:
+    """`optimizer.build`, with `numpy_zeros`."""
+    add = optimizer.add_variable
+
+    def add_variable(shape: Any, initializer: Any = "zeros", **kwargs: Any) -> keras.Variable:
+        return add(shape, numpy_zeros if initializer == "zeros" else initializer, **kwargs)
+
+    optimizer.add_variable = add_variable
+    try:
+        optimizer.build(variables)
+    finally:
+        del optimizer.add_variable
+
+
 def _jax_function(function: Function, layer: keras.Layer, example: tuple) -> Function:
     import jax
 

@@ -17,10 +17,11 @@ _IN_PLACE = {
     aten.add.Tensor: aten.add_.Tensor,
     aten.sub.Tensor: aten.sub_.Tensor,
     aten.mul.Tensor: aten.mul_.Tensor,
+    aten.clamp_min.Tensor: aten.clamp_min_.Tensor,
     aten.exp2.default: aten.exp2_.default,
     aten.silu.default: aten.silu_.default,
 }
-_FRESH = {aten.mm.default, aten.relu.default, *_IN_PLACE, *_IN_PLACE.values()}
+_FRESH = {aten.mm.default, aten.clamp_max.default, *_IN_PLACE, *_IN_PLACE.values()}
 
 
 def record(function: Callable[..., Any], example: Sequence[Any]) -> Callable[..., Any] | None:

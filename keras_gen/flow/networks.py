@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_gen.backend.compiling import Tensor
 from keras_gen.backend.elu import through_elu_layers
-from keras_gen.layers import NumpyUniform, dense
+from keras_gen.layers import NumpyUniform, dense, weight
 
 Inputs = dict[str, Tensor]
 _TIME_FEATURES = 3
@@ -41,7 +41,7 @@ class MLP(keras.Layer):
     def call(self, inputs: Inputs) -> Tensor:
         extra = [inputs["condition"]] if "condition" in inputs else []
         h = ops.concatenate([_flat(inputs["x"]), inputs["t"], *extra], axis=1)
-        return self.last(through_elu_layers(h, self.hidden))
+        return through_elu_layers(h, self.hidden, self.last)
 
 
 class ResidualMLP(keras.Layer):
@@ -66,10 +66,7 @@ class ResidualMLP(keras.Layer):
         width = size + _TIME_FEATURES + n_conditions
         if frequencies is not None:
             width += 2 * frequencies.shape[1]
-            self.frequencies = self.add_weight(
-                frequencies.shape, "zeros", trainable=False, autocast=False
-            )
-            self.frequencies.assign(frequencies.astype("float32"))
+            self.frequencies = weight(self, frequencies, trainable=False, autocast=False)
         self.first = dense(width, n_units, rng)
         self.hidden = [dense(n_units, n_units, rng) for _ in range(n_layers)]
         self.last = dense(n_units, n_outputs or size, rng, gain=0, dtype="float32")

@@ -11,6 +11,7 @@ from keras import ops
 from keras_gen.backend.compiling import Tensor
 from keras_gen.flow.networks import ResidualMLP
 from keras_gen.flow.paths import LinearPath, combine
+from keras_gen.layers import weight
 from keras_gen.tabular.encoding import Encoding
 
 _PATH = LinearPath()
@@ -39,12 +40,9 @@ class TableField(keras.Layer):
         )
         self.pairs = None
         if self.n_levels:
-            self.log_shares = self.add_weight(
-                (self.n_levels,), "zeros", trainable=False, autocast=False
-            )
-            self.log_shares.assign(log_shares.astype("float32"))
+            self.log_shares = weight(self, log_shares, trainable=False, autocast=False)
         if 0 < self.n_levels <= _MOST_PAIRED_LEVELS:
-            self.pairs = self.add_weight((self.n_levels,) * 2, "zeros", autocast=False)
+            self.pairs = weight(self, np.zeros((self.n_levels,) * 2), autocast=False)
         self.built = True
 
     def _slot_sums(self, levels: Tensor) -> Tensor:

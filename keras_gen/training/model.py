@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_gen import checks
 from keras_gen.backend import devices, fusion
+from keras_gen.backend.compiling import build_optimizer
 from keras_gen.io.writing import atomic
 from keras_gen.training import saving
 from keras_gen.training.batches import Feed, SeededDataset, resolve_seed
@@ -150,7 +151,7 @@ class GenerativeModel(keras.Model):
             elif self.loss is None:
                 self._compile_with(None)
             if not self.optimizer.built:
-                self.optimizer.build(self.trainable_variables)
+                build_optimizer(self.optimizer, self.trainable_variables)
 
         callbacks = list(getattr(callbacks, "callbacks", keras.tree.flatten(callbacks or [])))
         data = self._tune(plan.dataset, steps_per_epoch, callbacks)
@@ -281,7 +282,7 @@ class GenerativeModel(keras.Model):
         if not self.compiled:
             self.progress.earlier_steps += steps
         elif self.built and not self.optimizer.built:
-            self.optimizer.build(self.trainable_variables)
+            build_optimizer(self.optimizer, self.trainable_variables)
 
     def get_build_config(self) -> None:
         """Nothing: `load_own_variables` builds the model, and its errors are not swallowed."""

@@ -13,9 +13,10 @@ from keras import ops
 from keras_gen.autoregressive.wavenet import analogs as sizes
 from keras_gen.autoregressive.wavenet.analogs import Analogs
 from keras_gen.backend.compiling import Tensor
-from keras_gen.layers import dense, soft_root
+from keras_gen.layers import dense, soft_root, weight
 
 _N_POOLS, _N_UNITS = 4, 48
+_RECENCY_GAIN = 4  # it has far to move in a short training
 _N_GUESSES = _N_POOLS * sizes.N_ANALOGS + sizes.N_PLAIN
 
 
@@ -26,22 +27,20 @@ class Outlook(keras.Layer):
         super().__init__(dtype="float32")
         layer = functools.partial(dense, dtype="float32")
         self.likeness = layer(sizes.N_LIKENESSES, 16, rng, use_bias=False)
-        self.ages = self.add_weight((analogs.n_seasons, 16), "zeros")
+        self.ages = weight(self, np.zeros((analogs.n_seasons, 16)))
         self.attention = layer(16, _N_POOLS, rng, gain=0.3, use_bias=False)
-        self.recency = self.add_weight((analogs.n_seasons, _N_POOLS), "zeros")
         fading = np.outer(np.arange(analogs.n_seasons), np.geomspace(0.02, 0.5, _N_POOLS))
-        self.recency.assign(-fading.astype("float32") / 4)
+        self.recency = weight(self, -fading / _RECENCY_GAIN)
         width = sizes.N_SUMMARIES + _N_POOLS * sizes.N_LIKENESSES
         self.summary = layer(width, _N_UNITS, rng, activation="silu")
         self.of_series = layer(_N_UNITS, _N_UNITS, rng)
         self.of_step = layer(_N_GUESSES + sizes.N_STEP_FEATURES, _N_UNITS, rng, use_bias=False)
         self.hidden = layer(_N_UNITS, _N_UNITS, rng, activation="silu")
         self.last = layer(_N_UNITS, _N_GUESSES, rng, gain=0, use_bias=False)
-        self.usual_change = self.add_weight((sizes.N_STEP_FEATURES,), "zeros")
-        self.usual_mix = self.add_weight((sizes.N_STEP_FEATURES, _N_GUESSES), "zeros")
-        start = np.zeros(self.usual_mix.shape, "float32")
+        self.usual_change = weight(self, np.zeros(sizes.N_STEP_FEATURES))
+        start = np.zeros((sizes.N_STEP_FEATURES, _N_GUESSES))
         start[0, : 3 * _N_POOLS + 1] = [*[0.2 / _N_POOLS] * (3 * _N_POOLS), 0.4]
-        self.usual_mix.assign(start)
+        self.usual_mix = weight(self, start)
         self.built = True
 
     @property
@@ -53,7 +52,10 @@ class Outlook(keras.Layer):
         """The median change from the latest value, `(rows, steps)`."""
         likeness, usable, step = inputs["likeness"], inputs["usable"], inputs["step"]
         n_steps, n_seasons = usable.shape[1:]
-        logits = self.attention(ops.silu(self.likeness(likeness) + self.ages)) + 4 * self.recency
+        logits = (
+            self.attention(ops.silu(self.likeness(likeness) + self.ages))
+            + _RECENCY_GAIN * self.recency
+        )
         weights = ops.exp(ops.clip(logits, -20.0, 20.0)) * ops.max(usable, axis=1)[..., None]
         guesses = ops.reshape(inputs["analogs"] * usable[:, :, None], (-1, 3 * n_steps, n_seasons))
         sums = ops.reshape(ops.matmul(guesses, weights), (-1, n_steps, 3, _N_POOLS))
