@@ -4,7 +4,7 @@ import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -69,7 +69,7 @@ def _telling_rows(table: pd.DataFrame) -> pd.DataFrame:
     return table.loc[sorted(rows)]
 
 
-def spill(parts: Iterable[np.ndarray]) -> np.ndarray:
+def spill(parts: Iterable[np.ndarray], mode: Literal["r", "r+"] = "r") -> np.ndarray:
     """The parts joined in a temporary file, which goes when the array does."""
     with tempfile.TemporaryFile() as file:
         for part in parts:
@@ -77,7 +77,7 @@ def spill(parts: Iterable[np.ndarray]) -> np.ndarray:
         if not file.tell():
             raise ValueError("The data is empty.")
         file.flush()
-        return np.asarray(np.memmap(file, part.dtype, "r")).reshape(-1, *part.shape[1:])
+        return np.asarray(np.memmap(file, part.dtype, mode)).reshape(-1, *part.shape[1:])
 
 
 def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
@@ -92,13 +92,11 @@ def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def nan_on_disk(n_rows: int, width: int) -> np.ndarray:
-    """A writable array in a temporary file, which goes when the array does."""
+    """Writable. Written out in full, so that a full disk is an error now and not a crash later."""
     if not width:
         return np.empty((n_rows, 0))
-    with tempfile.TemporaryFile() as file:
-        array = np.memmap(file, "float64", "w+", shape=(n_rows, width))
-    array.fill(np.nan)
-    return np.asarray(array)
+    part = np.full((max(_PART_VALUES // width, 1), width), np.nan)
+    return spill((part[: n_rows - start] for start in range(0, n_rows, len(part))), "r+")
 
 
 def as_array(source: Any) -> Any:

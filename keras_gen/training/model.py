@@ -38,6 +38,7 @@ class GenerativeModel(keras.Model):
 
     Learned: type
     train_function: Any
+    steps_per_execution: int
     fit_keywords: tuple[str, ...] = ()
 
     def __init__(self, seed: int | None = None, **kwargs: Any) -> None:

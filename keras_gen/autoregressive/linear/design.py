@@ -6,8 +6,9 @@ import numpy as np
 
 from keras_gen import checks
 from keras_gen.autoregressive.linear import least_squares
-from keras_gen.autoregressive.linear.least_squares import Design, centre_and_scale
+from keras_gen.autoregressive.linear.least_squares import Design
 from keras_gen.autoregressive.series.panel import Panel
+from keras_gen.autoregressive.series.units import centre_and_scale
 
 
 def require_no_gaps(panel: Panel) -> None:

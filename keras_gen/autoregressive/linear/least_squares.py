@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_gen.autoregressive.series.panel import Panel
+from keras_gen.autoregressive.series.units import centre_and_scale
 
 _CHUNK_VALUES = 2**17
 _WELL_CONDITIONED = 1e5
@@ -95,14 +96,6 @@ class Design:
 
 def _complete(block: np.ndarray) -> np.ndarray:
     return block[:, ~np.isnan(block).any(axis=0)]
-
-
-def centre_and_scale(values: np.ndarray, centred: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """Of each column, from at most about 100,000 rows. Any near values would do as well."""
-    rows = np.ma.masked_invalid(np.asarray(values[:: len(values) // 100_003 + 1], "float64"))
-    centre = rows.mean(axis=0).filled(0) * centred
-    scale = np.sqrt(((rows - centre) ** 2).mean(axis=0).filled(0))
-    return centre, np.where(scale > 1e-14 * np.abs(centre), scale, 1.0)
 
 
 def inverse_factor(factor: np.ndarray, n_regressors: int) -> np.ndarray:

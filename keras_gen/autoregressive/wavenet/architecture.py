@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from keras_gen.autoregressive.linear.least_squares import centre_and_scale
 from keras_gen.autoregressive.series.panel import Packed, Panel, Schema, Series
+from keras_gen.autoregressive.series.units import centre_and_scale
 from keras_gen.autoregressive.wavenet.analogs import Analogs
 from keras_gen.autoregressive.wavenet.features import Lags, forward_filled, local_units
 from keras_gen.io.large import joined

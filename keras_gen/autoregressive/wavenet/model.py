@@ -11,10 +11,7 @@ from keras_gen.autoregressive.alignment import aligned
 from keras_gen.autoregressive.forecaster import Forecaster
 from keras_gen.autoregressive.series.panel import Panel
 from keras_gen.autoregressive.wavenet import planning, validation
-from keras_gen.autoregressive.wavenet.architecture import (
-    Architecture,
-    not_counts,
-)
+from keras_gen.autoregressive.wavenet.architecture import Architecture, not_counts
 from keras_gen.autoregressive.wavenet.blocks import Blocks
 from keras_gen.autoregressive.wavenet.generation import Generator
 from keras_gen.autoregressive.wavenet.heads import HEADS
