@@ -43,10 +43,11 @@ def _spacing(head: pd.DataFrame, columns: frames.Columns, schema: Schema | None)
     dates = frames.frame_dates(head, columns.time)
     if dates is None:
         return None
+    if schema and schema.spacing:
+        return schema.spacing
     keys = np.zeros(len(head)) if columns.key is None else columns.keys(head)
     groups = list(head.groupby(keys, observed=True).indices.values())[:200]
-    known = schema.spacing if schema else None
-    return known or infer_spacing([dates[rows].unique().sort_values() for rows in groups])
+    return infer_spacing([dates[rows].unique().sort_values() for rows in groups])
 
 
 def _rows(path: str | Path, columns: frames.Columns, spacing: Spacing | None) -> Iterator[Rows]:

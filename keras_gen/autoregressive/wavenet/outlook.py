@@ -17,7 +17,8 @@ from keras_gen.layers import dense, soft_root, weight
 
 _N_POOLS, _N_UNITS = 4, 48
 _RECENCY_GAIN = 4  # it has far to move in a short training
-_N_GUESSES = _N_POOLS * sizes.N_ANALOGS + sizes.N_PLAIN
+_N_POOLED = _N_POOLS * sizes.N_ANALOGS
+_N_GUESSES = _N_POOLED + sizes.N_PLAIN
 
 
 class Outlook(keras.Layer):
@@ -39,7 +40,7 @@ class Outlook(keras.Layer):
         self.last = layer(_N_UNITS, _N_GUESSES, rng, gain=0, use_bias=False)
         self.usual_change = weight(self, np.zeros(sizes.N_STEP_FEATURES))
         start = np.zeros((sizes.N_STEP_FEATURES, _N_GUESSES))
-        start[0, : 3 * _N_POOLS + 1] = [*[0.2 / _N_POOLS] * (3 * _N_POOLS), 0.4]
+        start[0, : _N_POOLED + 1] = [*[0.2 / _N_POOLS] * _N_POOLED, 0.4]
         self.usual_mix = weight(self, start)
         self.built = True
 
@@ -57,10 +58,12 @@ class Outlook(keras.Layer):
             + _RECENCY_GAIN * self.recency
         )
         weights = ops.exp(ops.clip(logits, -20.0, 20.0)) * ops.max(usable, axis=1)[..., None]
-        guesses = ops.reshape(inputs["analogs"] * usable[:, :, None], (-1, 3 * n_steps, n_seasons))
-        sums = ops.reshape(ops.matmul(guesses, weights), (-1, n_steps, 3, _N_POOLS))
+        guesses = ops.reshape(
+            inputs["analogs"] * usable[:, :, None], (-1, sizes.N_ANALOGS * n_steps, n_seasons)
+        )
+        sums = ops.reshape(ops.matmul(guesses, weights), (-1, n_steps, sizes.N_ANALOGS, _N_POOLS))
         pooled = sums / (ops.matmul(usable, weights)[:, :, None] + 1e-12)
-        pooled = ops.reshape(pooled, (-1, n_steps, 3 * _N_POOLS))
+        pooled = ops.reshape(pooled, (-1, n_steps, _N_POOLED))
         guesses = ops.concatenate([pooled, inputs["plain"]], axis=-1)
 
         shares = weights / (ops.sum(weights, axis=1, keepdims=True) + 1e-12)
