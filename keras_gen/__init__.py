@@ -5,22 +5,27 @@ from typing import Any
 
 from keras_gen.backend.selection import select_backend
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Exports load on first use, so that `keras-gen --help` loads no framework.
-_SUBMODULES = ("datasets", "plots")
+_SUBMODULES = ("datasets", "layers", "plots")
 _EXPORTS = {
-    "flow.model": ["FlowMatching"],
-    "flow.dataset": ["CouplingDataset"],
-    "flow.paths": ["Path", "LinearPath", "CosinePath", "VariancePreservingPath", "BrownianBridge"],
-    "flow.couplings": ["Coupling", "OptimalTransport", "Sinkhorn"],
-    "flow.bases": ["Base", "UniformBase"],
-    "autoregressive.linear.model": ["CausalConvAR"],
-    "autoregressive.windows": ["WindowDataset"],
-    "autoregressive.alignment": ["ShiftedMSE"],
-    "autoregressive.wavenet.model": ["WaveNet"],
-    "autoregressive.forecast": ["Forecast"],
-    "tabular.model": ["TabularFlow"],
+    "models.flow_matching": ["FlowMatching"],
+    "models.tabular_flow": ["TabularFlow"],
+    "models.causal_conv_ar": ["CausalConvAR"],
+    "models.wavenet": ["WaveNet"],
+    "models.base": ["GenerativeModel"],
+    "models.forecaster": ["Forecaster"],
+    "training.batches": ["SeededDataset"],
+    "training.plan": ["Job", "Plan", "Selection"],
+    "flows.dataset": ["CouplingDataset"],
+    "flows.paths": ["Path", "LinearPath", "CosinePath", "VariancePreservingPath", "BrownianBridge"],
+    "flows.couplings": ["Coupling", "OptimalTransport", "Sinkhorn"],
+    "flows.bases": ["Base", "UniformBase"],
+    "flows.solvers": ["Solver", "Euler", "Midpoint", "Heun", "RK4", "Dopri5"],
+    "series.windows": ["WindowDataset"],
+    "series.alignment": ["ShiftedMSE"],
+    "series.forecast": ["Forecast"],
     "evaluation.distances": ["c2st", "mmd", "wasserstein"],
     "evaluation.backtesting": ["backtest"],
     "evaluation.quality": ["evaluate"],

@@ -72,6 +72,20 @@ def numeric(name: str, values: Any) -> np.ndarray:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
 
 
+def one_per_row(name: str, values: np.ndarray, n_rows: int) -> np.ndarray:
+    if len(values) != n_rows:
+        raise ValueError(f"{name} has {len(values)} rows, but the data has {n_rows}.")
+    return values
+
+
+def weights(values: Any) -> np.ndarray:
+    """A `sample_weight` as float64."""
+    array = finite_rows("sample_weight", values).astype("float64")
+    if array.ndim > 1 or array.min() < 0 or not array.any():
+        raise ValueError("sample_weight must be a flat list, with none below 0 and some above.")
+    return array
+
+
 def row_chunks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Consecutive pieces of a few megabytes, each with the number of its first row."""
     size = max(2**20 // max(math.prod(array.shape[1:]), 1), 1)

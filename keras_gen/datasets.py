@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from keras_gen import checks
+from keras_gen.seeds import generator
 
 
 def _read(name: str) -> pd.DataFrame:
@@ -23,14 +24,14 @@ def datasaurus_points(name: str = "dino") -> np.ndarray:
 
 def datasaurus(n: int = 10_000, name: str = "dino", seed: int | None = None) -> np.ndarray:
     """`(n, 2)` draws from 142 equal Gaussians with σ = 0.1, one on each of the set's points."""
-    rng, points = np.random.default_rng(seed), datasaurus_points(name)
+    rng, points = generator(seed), datasaurus_points(name)
     rows = rng.integers(len(points), size=checks.count("n", n, checks.MAX_SAMPLES))
     return points[rows] + rng.normal(0, 0.1, (n, 2))
 
 
 def checkerboard(n: int = 10_000, seed: int | None = None) -> np.ndarray:
     """`(n, 2)` points, uniform on the dark squares of a 4 × 4 board from -4 to 4."""
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     column = rng.integers(4, size=n)
     row = 2 * rng.integers(2, size=n) + column % 2
     return 2 * (np.stack([column, row], axis=1) + rng.random((n, 2))) - 4
@@ -38,14 +39,14 @@ def checkerboard(n: int = 10_000, seed: int | None = None) -> np.ndarray:
 
 def eight_gaussians(n: int = 10_000, seed: int | None = None) -> np.ndarray:
     """`(n, 2)` points from eight Gaussians with σ = 0.3 on a circle of radius 4."""
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     angle = rng.integers(8, size=n) * np.pi / 4
     return 4 * np.stack([np.cos(angle), np.sin(angle)], axis=1) + rng.normal(0, 0.3, (n, 2))
 
 
 def two_moons(n: int = 10_000, seed: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Parameters and observations, each `(n, 2)`, of the two moons simulator."""
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     theta = rng.uniform(-1, 1, (n, 2))
     angle, radius = rng.uniform(-np.pi / 2, np.pi / 2, n), rng.normal(0.1, 0.01, n)
     first = radius * np.cos(angle) + 0.25 - np.abs(theta[:, 0] + theta[:, 1]) / np.sqrt(2)
@@ -64,7 +65,7 @@ def ar_series(
     order = len(coefficients)
     if len(start) != order:
         raise ValueError(f"{order} coefficients need {order} starting values; got {len(start)}.")
-    series = np.random.default_rng(seed).normal(0, noise, checks.count("n", n, least=order))
+    series = generator(seed).normal(0, noise, checks.count("n", n, least=order))
     series[:order] = start
     for t in range(order, n):
         series[t] += series[t - order : t][::-1] @ coefficients

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 import keras_gen
+from keras_gen.training import allowlist
 from keras_gen.training.saving import check_format
 
 _MODELS = ("FlowMatching", "TabularFlow", "CausalConvAR", "WaveNet")
@@ -34,24 +35,16 @@ def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> Any:
         raise ValueError(f"Cannot load {path}: it does not hold a keras_gen model.")
     check_format(config["config"]["format"])
     for name in _MODELS:
-        getattr(keras_gen, name)  # importing a model registers it
+        getattr(keras_gen, name)  # importing a model registers it, and its parts
     try:
-        _refuse_foreign_modules(config)
+        if reason := allowlist.refusal(config, custom_objects):
+            raise ValueError(f"{reason}.")
         return keras.saving.load_model(path, custom_objects, safe_mode=True)
     except Exception as error:
         cause: BaseException = error
         while cause.__context__ and "could not be deserialized" in str(cause):
             cause = cause.__context__
-        reason = str(cause).strip().splitlines()[0].split(" Full object config")[0]
+        lines = [line for line in str(cause).splitlines() if line.strip()]
+        first = 1 if "could not be loaded" in lines[0] else 0  # Keras' heading names no cause
+        reason = lines[first].strip().split(" Full object config")[0]
         raise ValueError(f"Cannot load {path}: {reason}") from error
-
-
-def _refuse_foreign_modules(config: Any) -> None:
-    """Keras would fetch any function from its own package, including those that touch files."""
-    if isinstance(config, dict):
-        module = str(config.get("module"))
-        if module.startswith(("keras.utils", "keras.src.utils", "keras.config", "keras.saving")):
-            raise ValueError(f"it refers to {module}, which no model needs.")
-        config = list(config.values())
-    for item in config if isinstance(config, list) else []:
-        _refuse_foreign_modules(item)

@@ -1,6 +1,8 @@
 """Plain `pytest` runs the suite once for each backend, each in a process of its own.
 
-The workers write their reports to files, and the first process replays them as one session.
+Tests marked `once` need no particular backend. They are the larger part, so two more processes
+share them. The workers write their reports to files, and the first process replays them as one
+session.
 """
 
 import json
@@ -15,7 +17,8 @@ from pathlib import Path
 import pytest
 
 BACKENDS = ("jax", "tensorflow", "torch")
-REPORTS, RUNS_ONCE = "KERAS_GEN_TEST_REPORTS", "KERAS_GEN_TEST_ONCE"
+REPORTS, SHARE = "KERAS_GEN_TEST_REPORTS", "KERAS_GEN_TEST_SHARE"
+ONCE_WORKERS = 2
 
 
 def require_backend(name):
@@ -27,7 +30,7 @@ def require_backend(name):
 def plugin_for(config):
     backends = config.getoption("backend") or BACKENDS
     if REPORTS in os.environ:
-        return Worker(config, os.environ.pop(REPORTS), os.environ.pop(RUNS_ONCE))
+        return Worker(config, os.environ.pop(REPORTS), os.environ.pop(SHARE))
     if len(backends) == 1 and find_spec(backends[0]):  # in this process, so that --pdb works
         os.environ["KERAS_BACKEND"] = backends[0]
     elif not config.option.collectonly:
@@ -36,11 +39,17 @@ def plugin_for(config):
 
 
 class Worker:
-    def __init__(self, config, path, runs_once):
-        self.config, self.path, self.runs_once = config, Path(path), runs_once
+    def __init__(self, config, path, share):
+        self.config, self.path, self.share = config, Path(path), share
 
     def pytest_collection_modifyitems(self, items):
-        items[:] = [item for item in items if self.runs_once or not item.get_closest_marker("once")]
+        files = sorted({item.path for item in items})  # a file's tests share their fixtures
+
+        def share(item):
+            once = item.get_closest_marker("once")
+            return str(files.index(item.path) % ONCE_WORKERS) if once else ""
+
+        items[:] = [item for item in items if share(item) == self.share]
 
     def pytest_runtest_logreport(self, report):
         data = self.config.hook.pytest_report_to_serializable(config=self.config, report=report)
@@ -61,9 +70,9 @@ class Matrix:
             if name not in installed:
                 self.report(session, name, f"{name} is not installed", failed=os.environ.get("CI"))
         with tempfile.TemporaryDirectory() as folder:
-            workers = {
-                name: self.start(name, Path(folder), name == installed[0]) for name in installed
-            }
+            shares = [(name, "") for name in installed]
+            shares += [(name, str(n)) for name in installed[:1] for n in range(ONCE_WORKERS)]
+            workers = {f"{b} {n}".strip(): self.start(b, n, Path(folder)) for b, n in shares}
             try:
                 self.follow(session, workers, Path(folder))
             finally:
@@ -71,10 +80,14 @@ class Matrix:
                     worker.kill()
         return True
 
-    def start(self, name, folder, runs_once):
+    def start(self, backend, share, folder):
+        name = f"{backend} {share}".strip()
         (folder / name).touch()
-        settings = {"KERAS_BACKEND": name, REPORTS: str(folder / name), RUNS_ONCE: "1" * runs_once}
-        # Three workers share the cores, where idle threads that spin would only get in the way.
+        settings = {"KERAS_BACKEND": backend, REPORTS: str(folder / name), SHARE: share}
+        # Many tests compile the same small programs.
+        settings["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
+        settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        # The workers share the cores, where idle threads that spin would only get in the way.
         settings.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         command = [sys.executable, "-m", "pytest", *self.config.invocation_params.args]
         with (folder / f"{name}.log").open("w") as log:
@@ -98,7 +111,7 @@ class Matrix:
                     report = self.config.hook.pytest_report_from_serializable(
                         config=self.config, data=json.loads(line)
                     )
-                    report.nodeid += f" on {name}"
+                    report.nodeid += f" on {name.split()[0]}"
                     failed.update([name] * report.failed)
                     self.replay(session, report)
                 if code is not None:

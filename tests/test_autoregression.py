@@ -1,12 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from statsmodels.api import WLS
 from statsmodels.stats.diagnostic import acorr_ljungbox
 from statsmodels.tsa.api import VAR, AutoReg
 from statsmodels.tsa.ar_model import ar_select_order
 
 import keras_gen as kg
-from keras_gen.layers import CausalConv
 
 import keras  # isort: skip
 
@@ -32,26 +32,13 @@ def test_the_founding_recipe_recovers_its_coefficients():
     np.testing.assert_allclose(model.one_step(fresh), [np.nan, np.nan, *fresh[2:]], atol=1e-3)
 
 
-@pytest.mark.parametrize(("width", "dilation"), [(1, 1), (3, 1), (2, 4)])
-def test_the_causal_layer_equals_conv1d(width, dilation):
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((2, 9, 3), "float32")
-    ours = CausalConv(3, 4, width, rng, dilation)
-    theirs = keras.layers.Conv1D(4, width, padding="causal", dilation_rate=dilation)
-    theirs.build(x.shape)
-    for layer in (theirs, ours):
-        layer.set_weights([ours.get_weights()[0], np.arange(4.0)])
-    np.testing.assert_allclose(
-        *(keras.ops.convert_to_numpy(layer(x)) for layer in (ours, theirs)), atol=1e-5
-    )
-
-
 def test_shifted_mse_compares_each_output_with_the_next_value():
     values, outputs = np.random.default_rng(0).standard_normal((2, 4, 7, 2), "float32")
     expected = np.mean((outputs[:, 2:-1] - values[:, 3:]) ** 2)
     assert float(kg.ShiftedMSE(order=3)(values, outputs)) == pytest.approx(expected, rel=1e-5)
 
 
+@once
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-8, 0), (1e9, 0), (1, 1e9)])
 def test_a_plain_fit_reaches_least_squares_in_any_units(scale, offset):
     model = kg.CausalConvAR(order=2)
@@ -75,11 +62,54 @@ def test_a_plain_fit_equals_solve_with_channels_covariates_and_a_unit_root(batch
     )
 
 
+@pytest.mark.parametrize("counts", [False, True])
+def test_a_plain_fit_equals_solve_on_a_trend_however_coarse_the_matmuls(counts, monkeypatch):
+    def ten_bits(x):  # as TF32 rounds, give or take
+        return keras.ops.cast(keras.ops.cast(x, "float16"), "float32")
+
+    call, rng = kg.CausalConvAR.call, np.random.default_rng(0)
+    monkeypatch.setattr(kg.CausalConvAR, "call", lambda self, x: ten_bits(call(self, ten_bits(x))))
+    series = rng.poisson(50, 5000).cumsum() if counts else np.arange(5000) + rng.normal(size=5000)
+    fitted, solved = kg.CausalConvAR(), kg.CausalConvAR().solve(series)
+    fitted.fit(series, verbose=0)
+    paths = [model.forecast(series, 10, seed=0).paths for model in (fitted, solved)]
+    np.testing.assert_array_equal(*paths)
+    assert paths[0][:, -1].mean() == pytest.approx(series[-1] * 5010 / 5000, rel=1e-3)
+
+
+@once
+@pytest.mark.parametrize("optimizer", [None, "sgd"])
+def test_sample_weights_give_weighted_least_squares(optimizer):
+    series, rng = simulated(400, (0.6,)), np.random.default_rng(0)
+    weights = rng.exponential(size=400) * (series > 0)
+    expected = (
+        WLS(series[1:], np.column_stack([np.ones(399), series[:-1]]), weights[1:]).fit().params
+    )
+    dates, order = pd.date_range("2020", periods=400), rng.permutation(400)
+    model = kg.CausalConvAR(1)
+    model.compile(optimizer and keras.optimizers.SGD(0.4))
+    model.fit(
+        pd.Series(series, dates).iloc[order],
+        sample_weight=weights[order],
+        epochs=200 if optimizer else 1,
+        verbose=0,
+    )
+    np.testing.assert_allclose([model.intercept, *model.coefficients], expected, 1e-4)
+
+
+@once
+def test_a_series_of_weight_zero_is_left_out():
+    one, other = simulated(300, (0.6,)), simulated(300, (-0.6,), 1)
+    model = kg.CausalConvAR(1).solve([one, other], sample_weight=[3, 0])
+    np.testing.assert_allclose(model.coefficients, kg.CausalConvAR(1).solve(one).coefficients)
+
+
 def test_solve_puts_its_answer_in_the_kernel():
     x = MACRO.to_numpy()
     model = kg.CausalConvAR(2, standardize=False).solve(x)
     by_kernel = keras.ops.convert_to_numpy(model(x[None].astype("float32")))[0]
     np.testing.assert_allclose(by_kernel[1:-1], VAR(x).fit(2).fittedvalues, atol=1e-6)
+    np.testing.assert_allclose(model.predict(x), by_kernel, atol=1e-6)
     np.testing.assert_allclose(model.one_step(x)[2:], VAR(x).fit(2).fittedvalues, atol=1e-12)
 
 

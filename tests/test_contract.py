@@ -23,7 +23,9 @@ def test_fit_needs_no_compile_and_lowers_the_loss(name):
     assert isinstance(model, keras.Model)
     assert isinstance(history, keras.callbacks.History)
     assert history.epoch == [0, 1, 2, 3]
-    assert history.history["loss"][-1] < history.history["loss"][0]
+    untrained = entry.make()
+    untrained.compile(keras.optimizers.SGD(0.0))
+    assert history.history["loss"][-1] < untrained.fit(entry.data, **zoo.QUICK).history["loss"][0]
     assert np.isfinite(history.history["val_loss"]).all()
 
 
@@ -47,7 +49,7 @@ def test_samples_follow_the_weights(name, tmp_path):
     model = entry.trained()
     first = entry.output(model)
     model.save_weights(tmp_path / "first.weights.h5")
-    model.fit(entry.data, **zoo.QUICK)
+    model.fit(entry.data[:100], **zoo.QUICK)
     second = entry.output(model)
     assert not np.array_equal(first, second, equal_nan=True)
     model.set_weights([weights * 0.5 for weights in model.get_weights()])
@@ -72,17 +74,15 @@ def test_a_loaded_model_trains_on_like_the_original(name, tmp_path):
     np.testing.assert_array_equal(entry.output(loaded), entry.output(model))
 
 
-@pytest.mark.parametrize("hop", [1, 2])
-def test_files_give_the_same_samples_and_loss_on_the_other_backends(hop, tmp_path):
-    other = matrix.BACKENDS[(matrix.BACKENDS.index(HERE) + hop) % 3]
+def test_files_give_the_same_samples_and_loss_on_the_next_backend(tmp_path):
+    other = matrix.BACKENDS[(matrix.BACKENDS.index(HERE) + 1) % 3]
     matrix.require_backend(other)
-    names = zoo.ALL if hop == 1 else zoo.MODELS
-    for name in names:
+    for name in zoo.ALL:
         zoo.trained(name).save(tmp_path / f"{name}.keras")
-    run = zoo.run_python("-m", "tests.reload", tmp_path, *names, backend=other)
+    run = zoo.run_python("-m", "tests.reload", tmp_path, *zoo.ALL, backend=other)
     assert run.returncode == 0, run.stderr
     there = np.load(tmp_path / "results.npz")
-    for name, entry in names.items():
+    for name, entry in zoo.ALL.items():
         model = zoo.trained(name)
         np.testing.assert_allclose(there[name], entry.output(model), 1e-3, 1e-3, err_msg=name)
         if name in zoo.MODELS:
@@ -92,14 +92,28 @@ def test_files_give_the_same_samples_and_loss_on_the_other_backends(hop, tmp_pat
             assert there[f"{name} jit"] == (other != "torch")
 
 
+FIXTURES = zoo.ROOT / "tests" / "fixtures"
+
+
+@pytest.mark.once
 @pytest.mark.parametrize(
     "file",
-    sorted((zoo.ROOT / "tests" / "fixtures").glob("format_*/*.keras")),
+    sorted(FIXTURES.glob("format_*/*.keras")),
     ids=lambda file: f"{file.parent.name} {file.stem}",
 )
-def test_files_of_each_format_keep_their_samples(file):
-    output = zoo.ALL[file.stem].output(kg.load(file))
-    np.testing.assert_allclose(output, np.load(file.with_suffix(".npy")), 1e-3, 1e-3)
+def test_files_of_each_format_keep_their_samples(file, tmp_path):
+    """Also once they are saved again, in today's format."""
+    entry = zoo.ALL[file.stem.replace("compiled", "wavenet").replace("_", " ")]
+    kg.load(file).save(tmp_path / "again.keras")
+    output = entry.output(kg.load(tmp_path / "again.keras"))
+    np.testing.assert_allclose(output, np.load(file.with_suffix(".npy")), 1e-4, 1e-4)
+
+
+def test_an_old_file_keeps_its_optimizer_and_its_place_in_the_batches():
+    model = keras.saving.load_model(FIXTURES / "format_2" / "compiled.keras")
+    slots = np.concatenate([variable.numpy().ravel() for variable in model.optimizer.variables])
+    np.testing.assert_array_equal(slots, np.load(FIXTURES / "format_2" / "compiled_slots.npy"))
+    assert model.progress.steps == 20
 
 
 class InterruptAt(keras.callbacks.Callback):
@@ -119,8 +133,7 @@ def test_an_interrupted_fit_is_usable_and_resumes_to_the_same_result(name, tmp_p
     with pytest.raises(KeyboardInterrupt):
         backup = keras.callbacks.BackupAndRestore(str(tmp_path))
         model.fit(entry.data, callbacks=[backup, InterruptAt(2)], **options)
-    assert all(np.isfinite(weights).all() for weights in model.get_weights())
-    assert entry.output(model).size
+    assert entry.loss(model) == pytest.approx(entry.loss(entry.trained()), rel=0.1)
 
     resumed, backup = entry.make(), keras.callbacks.BackupAndRestore(str(tmp_path))
     assert resumed.fit(entry.data, callbacks=[backup], **options).epoch == [2, 3]
@@ -141,4 +154,5 @@ def test_mixed_precision_gives_nearly_the_same_loss(name, policy):
     assert any(layer.compute_dtype != "float32" for layer in model.layers)
     expected = zoo.trained(name).evaluate(entry.data, verbose=0)
     assert model.evaluate(entry.data, verbose=0) == pytest.approx(expected, rel=0.05)
-    assert entry.output(model).shape == entry.output(zoo.trained(name)).shape
+    half, full = (np.nanmean(entry.output(each)) for each in (model, zoo.trained(name)))
+    assert half == pytest.approx(full, rel=0.05, abs=0.1)

@@ -198,10 +198,17 @@ def rewritten(tmp_path, change):
     return tmp_path / "bad.keras"
 
 
+def keras_object(module, name, **config):
+    return {"module": module, "class_name": name, "config": config, "registered_name": None}
+
+
+SET_EPSILON = {"module": "keras.backend", "class_name": "function", "config": "set_epsilon"}
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda config: config.update(format=99), "newer than format 2"),
+        (lambda config: config.update(format=99), "newer than format 3"),
         (lambda config: config.pop("format"), "does not hold a keras_gen model"),
         (
             lambda config: config.update(
@@ -214,6 +221,15 @@ def rewritten(tmp_path, change):
                 base={"module": "os", "class_name": "function", "config": "getcwd"}
             ),
             "Cannot load",
+        ),
+        *(
+            (lambda config, layer=layer: config.update(network=layer), message)
+            for layer, message in (
+                (keras_object("keras.layers", "Lambda", function=SET_EPSILON), "Lambda"),
+                (keras_object("keras.layers", "Activation", activation=SET_EPSILON), "set_epsilon"),
+                (keras_object("keras.layers", "TFSMLayer", filepath="."), "TFSMLayer"),
+                (keras_object("keras.callbacks", "CSVLogger", filename="log"), "CSVLogger"),
+            )
         ),
     ],
 )

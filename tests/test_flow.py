@@ -16,6 +16,7 @@ def distance_to_dinosaur(points):
     return np.median(KDTree(kg.datasets.datasaurus_points()).query(points)[0])
 
 
+@once
 def test_the_founding_recipe_draws_the_dinosaur():
     x = kg.datasets.datasaurus(10_000, seed=0)
     flow = kg.FlowMatching(n_units=64, n_layers=8, network="mlp", standardize=False, seed=0)
@@ -193,8 +194,12 @@ def test_pictures_show_what_they_are_given(tmp_path):
     shown = kg.plots.samples(paths[:, -1], zoo.POINTS).axes[1].collections[0]
     np.testing.assert_array_equal(shown.get_offsets(), paths[:, -1])
     assert len(kg.plots.trajectories(paths).axes[0].collections[0].get_segments()) == 20
-    assert len(kg.plots.velocity_field(flow, (0.1, 0.9)).axes) == 2
-    assert kg.plots.density(flow, resolution=12).axes[0].collections[0].get_array().min() >= 0
+    arrows = kg.plots.velocity_field(flow, (0.1, 0.9)).axes[1].collections[0]
+    np.testing.assert_allclose(arrows.U, flow.velocity(arrows.get_offsets(), 0.9)[:, 0], atol=1e-3)
+    mesh = kg.plots.density(flow, resolution=12).axes[0].collections[0]
+    corners = mesh.get_coordinates()
+    centres = np.reshape((corners[1:, 1:] + corners[:-1, :-1]) / 2, (-1, 2))
+    np.testing.assert_allclose(mesh.get_array().ravel(), np.exp(flow.log_prob(centres)), 1e-3)
     assert kg.plots.samples(zoo.IMAGES).axes[0].images[0].get_array().shape == (20, 50)
     kg.plots.animation(paths).save(tmp_path / "flow.gif", writer="pillow")
     assert (tmp_path / "flow.gif").read_bytes().startswith(b"GIF")

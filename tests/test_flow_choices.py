@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import keras_gen as kg
-from keras_gen.flow.paths import PATHS, LinearPath
-from keras_gen.flow.targets import averaged_velocity
+from keras_gen.flows.matching import FlowMatcher
+from keras_gen.flows.paths import PATHS, LinearPath
 from tests import zoo
 
 import keras  # isort: skip
@@ -41,8 +41,7 @@ def test_time_runs_along_the_batch(name, shape):
     dataset = kg.CouplingDataset(np.random.default_rng(0).normal(size=(9, *shape)), 3, seed=0)
     flow, path = kg.FlowMatching(network=ReturnsX(), path=name), PATHS[name]()
     flow.build((None, *shape))
-    dataset.follow(flow.recipe)
-    inputs, velocity = dataset[0]
+    inputs, velocity = flow.batches(dataset)[0]
     x_t = keras.ops.convert_to_numpy(flow(inputs))
     for row, t in enumerate(inputs["t"][:, 0]):
         ends = inputs["x_1"][row], inputs["x_0"][row], inputs.get("noise", 0 * x_t)[row]
@@ -66,7 +65,7 @@ def test_each_path_learns_two_modes(path):
 def test_averaged_targets_keep_the_optimum_and_lower_the_noise():
     rng, t = np.random.default_rng(0), np.full((256 * 40, 1), 0.7, "float32")
     x_0, x_1 = rng.standard_normal((2, len(t), 1), "float32")
-    x_t, averaged = 0.7 * x_1 + 0.3 * x_0, averaged_velocity(LinearPath(), x_0, x_1, t)
+    x_t, averaged = 0.7 * x_1 + 0.3 * x_0, FlowMatcher(reference_size=256).target(x_0, x_1, t)
     truth = x_t * 0.4 / 0.58
     assert np.polyfit(x_t[:, 0], averaged[:, 0], 1)[0] == pytest.approx(0.4 / 0.58, abs=0.02)
     assert np.var(averaged - truth) < 0.05 * np.var(x_1 - x_0 - truth)

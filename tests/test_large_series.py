@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import keras_gen as kg
-from keras_gen.autoregressive.series.inputs import as_panel
 from keras_gen.io import large
+from keras_gen.series.inputs import as_panel
 from tests import zoo
 
 pytestmark = pytest.mark.once

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_gen as kg
-from keras_gen.autoregressive.linear import training as linear_training
-from keras_gen.autoregressive.linear.least_squares import Design
-from keras_gen.autoregressive.series.inputs import as_panel
-from keras_gen.autoregressive.wavenet import training as wavenet_training
-from keras_gen.flow.scaling import Scaler
-from keras_gen.tabular.planning import learn_encoding
+from keras_gen.flows.scaling import Scaler
+from keras_gen.series.inputs import as_panel
+from keras_gen.series.linear import batches as linear
+from keras_gen.series.linear.least_squares import Design
+from keras_gen.series.wavenet import batches as wavenet
+from keras_gen.tables.source import learn_encoding
 from tests import zoo
 
 import keras  # isort: skip
@@ -43,9 +43,7 @@ def test_table_encoding_round_trips(data, n):
 def test_covering_windows_use_each_target_once(lengths, order, batch_size):
     series = [1000.0 * index + np.arange(n) for index, n in enumerate(lengths)]
     panel, design = as_panel(series), Design(order, True, np.zeros(1), np.ones(1), 1)
-    dataset = linear_training.bind(
-        linear_training.covering_windows(panel, design, batch_size, 0), panel, design
-    )
+    dataset = linear.bind(linear.covering_windows(panel, design, batch_size, 0), panel, design)
     inputs, targets = (
         np.concatenate(part) for part in zip(*map(dataset.__getitem__, range(len(dataset))))
     )
@@ -55,10 +53,12 @@ def test_covering_windows_use_each_target_once(lengths, order, batch_size):
 
 
 def next_changes(series):
-    model, windows = zoo.trained("wavenet"), kg.WindowDataset(series, 21, batch_size=1)
-    windows.cut(np.array([100]), np.array([100]))
-    inputs, _ = wavenet_training.bind(windows, windows.panel, model.learned)[0]
-    return keras.ops.convert_to_numpy(model.predictions(inputs).change)[0, :, 0]
+    model = zoo.trained("wavenet")
+    inputs, *_ = wavenet.Windows(as_panel(series), model.state)(
+        np.zeros(1, int), np.array([100]), 20
+    )
+    outputs = model(keras.tree.map_structure(np.float32, inputs))
+    return keras.ops.convert_to_numpy(outputs["parameters"])[0, :, 0, 0]
 
 
 @given(st.integers(0, 18), st.floats(1, 100))
@@ -92,7 +92,7 @@ def test_forecasts_are_equivariant_to_shift_and_scale(log_scale, shift):
 def test_the_scaler_inverts_and_knows_its_jacobian(seed, size, tails):
     rng = np.random.default_rng(seed)
     x = rng.standard_t(tails, (200, size)) @ rng.normal(size=(size, size)) + 50
-    scaler = Scaler.gaussianizing(x)
+    scaler = Scaler.gaussianizing(x, max_kurtosis=12, whiten=True)
     np.testing.assert_allclose(scaler.decode(scaler.encode(x)), x, rtol=1e-6, atol=1e-6)
     jacobian = (
         scaler.encode(x[:1] + 1e-6 * np.eye(size)) - scaler.encode(x[:1] - 1e-6 * np.eye(size))

@@ -138,6 +138,26 @@ def test_imputation_fills_every_gap_and_changes_nothing_else(mixed):
 
 
 @once
+def test_predict_gives_the_centre_of_the_conditional(gaussian):
+    table = pd.DataFrame({"a": [1.0, -1.0] * 20, "b": np.nan, "c": np.nan})
+    predicted = gaussian.predict(table)
+    np.testing.assert_array_equal(predicted["a"], table["a"])
+    assert np.abs(predicted["b"] - 0.8 * table["a"]).mean() < 0.15  # a single draw gives 0.48
+
+
+@once
+def test_a_second_fit_follows_numbers_that_have_moved_and_refuses_new_levels():
+    model, table = zoo.MODELS["table"].trained(), zoo.TABLE
+    moved = table.assign(bill_depth_mm=table["bill_depth_mm"] + 100.005)
+    model.fit(moved, **zoo.QUICK)
+    depths = model.sample(2000, seed=0)["bill_depth_mm"].dropna()
+    assert stats.ks_2samp(depths, moved["bill_depth_mm"].dropna()).statistic < 0.08
+    with pytest.raises(ValueError, match="'year' has 2107"):
+        model.fit(table.assign(year=table["year"] + 100), **zoo.QUICK)
+    assert model.sample(2000, seed=0)["bill_depth_mm"].dropna().equals(depths)
+
+
+@once
 def test_penguins_are_fitted_and_not_memorised():
     table = zoo.TABLE.sample(frac=1, random_state=0)
     model = fitted(table[:240])

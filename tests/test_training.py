@@ -17,7 +17,6 @@ def test_the_users_choices_stand_and_the_rest_is_tuned():
     history = flow.fit(zoo.POINTS, epochs=2, steps_per_epoch=150, verbose=0)
     assert flow.optimizer is optimizer
     assert int(optimizer.iterations.numpy()) == 300  # no overshoot
-    assert flow.steps_per_execution == 75
     assert history.history["loss"][-1] > 0  # JAX would report 0 without a loss
 
     flow.compile(optimizer, steps_per_execution=5, jit_compile=False)
@@ -59,12 +58,15 @@ def test_callbacks_can_stop_save_and_set_the_learning_rate(tmp_path):
     np.testing.assert_array_equal(loaded.sample(4, seed=0), flow.sample(4, seed=0))
 
 
-def test_two_fits_with_the_users_optimizer_equal_one():
+@pytest.mark.parametrize("accumulate", [None, pytest.param(4, marks=pytest.mark.once)])
+def test_two_fits_with_the_users_optimizer_equal_one(accumulate):
     flows = [small_flow(), small_flow()]
     for flow, parts in zip(flows, ([4], [2, 2])):
-        flow.compile(keras.optimizers.Adam(0.01))
+        flow.compile(keras.optimizers.Adam(0.01, gradient_accumulation_steps=accumulate))
         for epochs in parts:
-            flow.fit(zoo.POINTS, epochs=epochs, steps_per_epoch=10, verbose=0)
+            flow.fit(
+                kg.CouplingDataset(zoo.POINTS, seed=0), epochs=epochs, steps_per_epoch=10, verbose=0
+            )
     np.testing.assert_array_equal(*(flow.sample(4, seed=0) for flow in flows))
 
 
@@ -78,9 +80,9 @@ def test_a_model_can_be_saved_after_evaluate(tmp_path):
 
 def test_a_second_fit_keeps_the_scaling():
     flow = zoo.MODELS["flow"].trained()
-    centre = flow.learned.scaler.centre.copy()
+    centre = flow.state.scaler.centre.copy()
     flow.fit(zoo.POINTS + 1, **zoo.QUICK)
-    np.testing.assert_array_equal(flow.learned.scaler.centre, centre)
+    np.testing.assert_array_equal(flow.state.scaler.centre, centre)
 
 
 def test_a_diverging_fit_says_what_to_change_and_loses_nothing():
@@ -142,10 +144,11 @@ def test_bad_arguments_are_named(arguments, message):
 
 
 def test_single_batches_work_after_a_fused_fit_and_fit_works_after_them():
-    flow, (inputs, velocity) = zoo.MODELS["flow"].trained(), kg.CouplingDataset(zoo.POINTS, 64)[0]
+    flow = zoo.MODELS["flow"].trained()
+    inputs, velocity = flow.batches(zoo.POINTS, 64)[0]
     error = np.mean((flow.predict_on_batch(inputs) - velocity) ** 2)
     assert flow.test_on_batch(inputs, velocity) == pytest.approx(error, rel=1e-4)
     assert flow.train_on_batch(inputs, velocity) == pytest.approx(error, rel=1e-4)
     assert int(flow.optimizer.iterations.numpy()) == 21
     flow.fit(zoo.POINTS, **zoo.QUICK)
-    assert flow.steps_per_execution == 10
+    assert flow.progress.steps == 40

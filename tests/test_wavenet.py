@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import keras_gen as kg
-from keras_gen.autoregressive.wavenet import heads, training
+from keras_gen.series.wavenet import batches, validation
 from tests import zoo
 
 import keras  # isort: skip
@@ -16,7 +16,7 @@ once = pytest.mark.once
 
 def fitted(series, fit=None, **options):
     model = kg.WaveNet(seed=0, **options)
-    model.fit(series, verbose=0, **(fit or {}))
+    model.fit(series, **{"verbose": 0, **(fit or {})})
     return model
 
 
@@ -25,7 +25,7 @@ def scrambled():
     """Random weights and biases, so that every input matters."""
     model, rng = zoo.MODELS["wavenet"].trained(), np.random.default_rng(0)
     model.set_weights([rng.normal(0, 0.2, weights.shape) for weights in model.get_weights()])
-    model.learned = dataclasses.replace(model.learned, widening=[])
+    model.set_state(dataclasses.replace(model.state, widening=[]))
     return model
 
 
@@ -43,43 +43,59 @@ def test_exactly_the_receptive_field_matters(scrambled):
 def test_cached_generation_equals_the_full_pass(scrambled, length, monkeypatch):
     drawn = []
 
-    def sample(self, prediction, rng):
-        drawn.append((prediction.change[0], prediction.log_spread[0]))
-        return rng.normal(size=prediction.change.shape)
+    def draw(self, parameters, rng):
+        drawn.append(parameters[0])
+        return rng.normal(size=parameters.shape[:-1])
 
-    monkeypatch.setattr(heads.StudentT, "sample", sample)
+    monkeypatch.setattr(kg.layers.StudentTHead, "draw", draw)
     path = scrambled.forecast(zoo.SERIES[:length], 80, 1, seed=0, nonnegative=False).paths[0]
     windows = kg.WindowDataset(np.append(zoo.SERIES[:length], path), 81, batch_size=1)
-    windows.cut(np.array([length - 1]), np.array([length - 1]))
-    inputs, _ = training.bind(windows, windows.panel, scrambled.learned)[0]
-    full = scrambled.predictions(keras.tree.map_structure(keras.ops.convert_to_tensor, inputs))
-    for cached, expected in zip(np.transpose(drawn, (1, 0, 2)), (full.change, full.log_spread)):
-        np.testing.assert_allclose(cached, keras.ops.convert_to_numpy(expected)[0], atol=2e-4)
-
-
-def head_and_prediction(name, n):
-    head = heads.HEADS[name](1, 4, np.random.default_rng(0))
-    parameters = np.tile(np.array(head.first_parameters, "float32"), (n, 1, 1))
-    values = [np.full((n, 1), value, "float32") for value in (0.3, -0.2, 2.0, 1.5)]
-    tensors = map(keras.ops.convert_to_tensor, (*values[:2], parameters, *values[2:]))
-    return head, heads.Prediction(*tensors)
-
-
-@pytest.mark.parametrize("name", ["gaussian", "student_t", "mixture", "negative_binomial"])
-def test_a_head_samples_from_its_own_likelihood(name):
-    counts = name == "negative_binomial"
-    grid = np.arange(60) / 1.5 - 2 if counts else np.linspace(-40, 40, 8001)
-    head, prediction = head_and_prediction(name, len(grid))
-    loss = head.loss(prediction, keras.ops.convert_to_tensor(grid[:, None], "float32"))
-    cumulative = np.exp(-keras.ops.convert_to_numpy(loss)).cumsum() * (1 if counts else 0.01)
-    assert cumulative[-1] == pytest.approx(1, abs=1e-3)
-
-    head, p = head_and_prediction(name, 20_000)
-    arrays = map(
-        keras.ops.convert_to_numpy, (p.change, p.log_spread, head.for_sampling(p), p.level, p.unit)
+    inputs, *_ = batches.Windows(windows.panel, scrambled.state)(
+        np.zeros(1, int), np.array([length - 1]), 80
     )
-    draws = np.sort(head.sample(heads.Prediction(*arrays), np.random.default_rng(0))[:, 0])
-    assert np.abs(np.searchsorted(draws, grid + 1e-4) / len(draws) - cumulative).max() < 0.015
+    full = scrambled(keras.tree.map_structure(np.float32, inputs))["parameters"]
+    np.testing.assert_allclose(drawn, keras.ops.convert_to_numpy(full)[0], 1e-4, 2e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["wavenet", *(pytest.param(n, marks=once) for n in ("counts", "own head"))]
+)
+def test_predict_gives_the_mean_of_each_one_step_forecast(name):
+    model, series = zoo.trained(name), zoo.ALL[name].data
+    pasts = [series[: time + 1] for time in (40, 99, 159)]
+    means = model.forecast(pasts, 1, 20_000, seed=0, nonnegative=False).mean[:, 0]
+    np.testing.assert_allclose(model.predict(series)[[40, 99, 159]], means, atol=0.05)
+
+
+@once
+def test_the_latest_values_are_learned():
+    other = fitted(
+        zoo.SERIES + 5 * (np.arange(160) == 159), zoo.QUICK, season=4, n_units=8, n_layers=2
+    )
+    for ours, theirs in zip(other.get_weights(), zoo.trained("wavenet").get_weights()):
+        assert (ours != theirs).any()
+
+
+@once
+def test_held_out_values_are_no_targets():
+    model = zoo.trained("outlook")
+    panel, held = model.panel(zoo.WEEKLY[0]), (np.array([300]), np.array([400]))
+    windows = batches.covering_windows(panel, model.state, 4, seed=0)
+    windows = windows.cut(np.array([299]), np.array([399 - windows.length]))
+    bound = batches.bind(windows, panel, model.state, model.blocks.head.draw_noise, held_out=held)
+    assert not any(bound[index][2].any() for index in range(len(bound)))
+    assert batches.bind(windows, panel, model.state, model.blocks.head.draw_noise)[0][2].all()
+
+
+@once
+def test_weights_decide_which_series_count():
+    rng = np.random.default_rng(0)
+    series = [kg.datasets.ar_series(400, (a,), (0,), 1.0, rng) for a in (0.9, -0.9)]
+    for weights, slope in (([1, 0], 0.9), ([0, 1], -0.9)):
+        predicted = fitted(series, {"sample_weight": weights, **zoo.QUICK}).predict(series)
+        which = weights.index(1)
+        assert np.std(predicted[which] - slope * series[which]) < 0.5
+        assert np.std(predicted[1 - which] + slope * series[1 - which]) > 1
 
 
 @once
@@ -164,7 +180,7 @@ def test_one_short_series_with_a_strong_trend():
     series = 5 * t + 20 * np.sin(t * np.pi / 6) + np.random.default_rng(0).normal(0, 2, 84)
     dated = pd.Series(series, pd.date_range("2000-01", periods=84, freq="MS"))
     model = fitted(dated[:72])
-    assert model.learned.lags.season == 12
+    assert model.state.lags.season == 12
     assert (
         np.abs(model.forecast(dated[:72], 12, seed=0).median - series[72:]).mean() < 6
     )  # seasonal naive: 60
@@ -198,16 +214,20 @@ def test_mistakes_are_named():
 
 def test_a_wild_past_cannot_make_the_network_wilder_without_limit(scrambled):
     def state(size):
-        guesses = size * np.random.default_rng(0).normal(size=(8, 4, 1, 21)).astype("float32")
+        regressors = size * np.random.default_rng(0).normal(size=(8, 4, 1, 21)).astype("float32")
         blocks, side = scrambled.blocks, np.ones((8, 4, 1), "float32")
-        state = blocks.state(keras.ops.convert_to_tensor(guesses), side, blocks.window_taps)
+        state = blocks.state(keras.ops.convert_to_tensor(regressors), side, blocks.window_taps)
         return np.abs(keras.ops.convert_to_numpy(state)).max()
 
     assert state(1e4) < 2 * state(1e2)
 
 
 @once
-def test_one_wild_stretch_in_all_series_widens_intervals_by_less_than_it_asks():
-    rng = np.random.default_rng(0)
-    walks = (rng.normal(size=(200, 200)) * np.where(np.arange(200) < 192, 1, 5)).cumsum(axis=1)
-    assert 1.1 < max(fitted(list(walks)).learned.widening) < 2.1
+@pytest.mark.parametrize("spread", [0.5, 1, 2])
+def test_calibration_brings_intervals_near_their_claim(spread):
+    rng, model = np.random.default_rng(0), zoo.trained("wavenet")
+    panel = model.panel(list(rng.normal(size=(60, 200))))
+    holdout = validation.Holdout(panel, np.full(60, 100), model.state)
+    paths = rng.normal(0, spread, (len(holdout.truth), 200, holdout.horizon, 1))
+    widened = validation.widen(paths, holdout.widening(paths).tolist())
+    assert widened.std() == pytest.approx(1, abs=0.25 if spread != 1 else 0.01)

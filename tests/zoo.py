@@ -13,6 +13,8 @@ import pandas as pd
 
 import keras_gen as kg
 
+import keras  # isort: skip
+
 ROOT = Path(__file__).parent.parent
 QUICK = {"epochs": 2, "steps_per_epoch": 10, "verbose": 0}
 RNG = np.random.default_rng(0)
@@ -44,6 +46,9 @@ class Entry:
         model.fit(self.data, **self.fit, **{**QUICK, **options})
         return model
 
+    def loss(self, model):
+        return model.evaluate(self.data, **self.fit, verbose=0)
+
     def output(self, model, seed=0):
         """Seeded samples as an array of numbers."""
         if hasattr(model, "forecast"):
@@ -54,12 +59,27 @@ class Entry:
         return rows
 
 
-def own_network():
-    import keras
+@keras.saving.register_keras_serializable("tests")
+class LaplaceHead(kg.layers.Head):
+    symmetric = True
 
+    def standard_loss(self, z, shape):
+        return keras.ops.abs(z) + np.log(2).item()
+
+    def standard_sample(self, shape, rng):
+        return rng.laplace(size=shape.shape[:-1])
+
+
+def own_network():
     x, t = keras.Input((2,), name="x"), keras.Input((1,), name="t")
     hidden = keras.layers.Dense(8, "tanh")(keras.layers.Concatenate()([x, t]))
     return keras.Model({"x": x, "t": t}, keras.layers.Dense(2)(hidden))
+
+
+def own_optimizer():
+    model = flow()()
+    model.compile(keras.optimizers.Adam(0.01))
+    return model
 
 
 def flow(**options):
@@ -90,6 +110,7 @@ VARIANTS = {
     "own network": Entry(
         lambda: kg.FlowMatching(network=own_network(), path="variance_preserving"), POINTS
     ),
+    "own optimizer": Entry(own_optimizer, POINTS),
     "bridge": Entry(
         flow(
             path=kg.BrownianBridge(0.2), coupling=kg.Sinkhorn(0.1, 32), base=kg.UniformBase(-2, 3)
@@ -119,6 +140,7 @@ VARIANTS = {
     ),
     "mixture": Entry(wavenet(head="mixture"), [SERIES, SERIES[:90]], {"static": [[1.0], [2.0]]}),
     "outlook": Entry(wavenet(season=24), WEEKLY[:3], ask={"nonnegative": False}),
+    "own head": Entry(wavenet(head=LaplaceHead()), SERIES),
     "counts": Entry(wavenet(head="negative_binomial"), COUNTS),
     "quantized": Entry(wavenet(head="quantized"), SERIES),
     "flow head": Entry(wavenet(head="flow"), np.column_stack([SERIES, SERIES[::-1]])),
@@ -133,8 +155,10 @@ PARALLEL = [*MODELS, "outlook"]
 
 
 def trained_result(name, model):
-    """A short fit leaves the outlook unused, so its weights stand in for samples."""
-    return model.outlook.get_weights()[0] if name == "outlook" else ALL[name].output(model)
+    """Samples, and every weight: a short fit leaves some, such as the outlook's, unused."""
+    return np.concatenate(
+        [part.ravel() for part in (ALL[name].output(model), *model.get_weights())]
+    )
 
 
 @functools.cache

@@ -1,13 +1,14 @@
 """One way to compile a function of tensors on every backend."""
 
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_gen.backend.devices import NAME
+from keras_gen.backend.devices import NAME, on_cpu
 
 Tensor = Any
 Function = Callable[..., Any]
@@ -42,23 +43,13 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy() if NAME == "torch" else np.asarray(tensor)
 
 
-def numpy_zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    """An initializer. Keras' own has JAX compile a program for each shape, at 20 ms apiece."""
-    return np.zeros(shape, dtype)
-
-
-def build_optimizer(optimizer: keras.Optimizer, variables: list[keras.Variable]) -> None:
-    """`optimizer.build`, with `numpy_zeros`."""
-    add = optimizer.add_variable
-
-    def add_variable(shape: Any, initializer: Any = "zeros", **kwargs: Any) -> keras.Variable:
-        return add(shape, numpy_zeros if initializer == "zeros" else initializer, **kwargs)
-
-    optimizer.add_variable = add_variable
-    try:
-        optimizer.build(variables)
-    finally:
-        del optimizer.add_variable
+def supports_xla(layer: keras.Layer) -> bool:
+    """Whether Keras would allow it: it does not on Metal or with op determinism, say."""
+    probe = keras.Model()
+    probe.inner = layer
+    with warnings.catch_warnings(action="ignore"):
+        probe.jit_compile = True
+    return probe.jit_compile
 
 
 def _jax_function(function: Function, layer: keras.Layer, example: tuple) -> Function:
@@ -80,13 +71,11 @@ def _jax_function(function: Function, layer: keras.Layer, example: tuple) -> Fun
 def _tensorflow_function(function: Function, layer: keras.Layer, example: tuple) -> Function:
     import tensorflow as tf
 
-    graph = tf.function(function, jit_compile=layer_supports_xla(layer), autograph=False)
+    turned_off = getattr(layer, "compiled", False) and not layer.jit_compile
+    xla = supports_xla(layer) and not turned_off
+    graph = tf.function(function, jit_compile=xla, autograph=False)
     concrete = graph.get_concrete_function(*map(tf.convert_to_tensor, example))
     return lambda *arrays: concrete(*map(tf.convert_to_tensor, arrays))
-
-
-def layer_supports_xla(layer: keras.Layer) -> bool:
-    return layer.supports_jit and all(map(layer_supports_xla, getattr(layer, "layers", [])))
 
 
 def _torch_function(function: Function, layer: keras.Layer, example: tuple) -> Function:
@@ -103,6 +92,6 @@ def _torch_function(function: Function, layer: keras.Layer, example: tuple) -> F
         ]
 
     with torch.no_grad():
-        graph = record(function, tensors(example))
+        graph = record(function, tensors(example)) if on_cpu() else None
     run = graph or torch.no_grad()(function)
     return lambda *arrays: run(*tensors(arrays))

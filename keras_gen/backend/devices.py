@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 
@@ -68,20 +69,24 @@ def device_scope(model: keras.Model) -> contextlib.AbstractContextManager:
     return contextlib.nullcontext()
 
 
-def clip_after_summing(adam: keras.optimizers.Adam) -> None:
-    """Under tf.distribute, Keras clips each replica's part of the gradient on its own.
-
-    Summing first clips the whole. Keras then sums again, a factor that Adam cancels.
-    """
+def adam(**options: Any) -> keras.Optimizer:
+    """Keras' Adam. Under tf.distribute it would clip each replica's part of the gradient alone."""
     if NAME != "tensorflow":
-        return
+        return keras.optimizers.Adam(**options)
     import tensorflow as tf
 
-    apply = adam.apply
+    if (replicas := tf.distribute.get_strategy().num_replicas_in_sync) == 1:
+        return keras.optimizers.Adam(**options)
 
-    def apply_to_sums(grads: list, variables: list | None = None) -> None:
-        apply(tf.distribute.get_replica_context().all_reduce("SUM", list(grads)), variables)
+    class Adam(keras.optimizers.Adam):
+        def apply(self, grads: list, trainable_variables: list | None = None) -> None:
+            # Keras sums once more after clipping, a factor that Adam cancels.
+            sums = tf.distribute.get_replica_context().all_reduce("SUM", list(grads))
+            super().apply(sums, trainable_variables)
 
-    if (replicas := tf.distribute.get_strategy().num_replicas_in_sync) > 1:
-        adam.apply = apply_to_sums
-        adam.epsilon *= replicas
+    return Adam(epsilon=1e-7 * replicas, **options)
+
+
+def forget_restored_epoch(model: keras.Model) -> None:
+    """After `BackupAndRestore`, every later fit would skip epochs too. Keras has no public cure."""
+    model._initial_epoch = None

@@ -1,66 +1,68 @@
 """Run Keras' own training step many times per call, in each backend's fastest way."""
 
-from collections.abc import Callable
+import contextlib
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 
-from keras_gen.backend.compiling import layer_supports_xla
+from keras_gen.backend.compiling import supports_xla
 from keras_gen.backend.devices import NAME, on_cpu, replica_count
 
-# Level 1 compiles sooner, and runs as fast.
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_backend_optimization_level": 1,
-}
+_MOST_STEPS = 100
+_MOST_BYTES = 2**24
+_FUNCTIONS = ("train_function", "test_function", "predict_function")
 
 
 def default_jit(model: keras.Model) -> bool | str:
-    """XLA where it exists: "auto" would leave it off on TensorFlow's CPU."""
-    if NAME == "tensorflow":
-        return replica_count(model) == 1 and layer_supports_xla(model)
-    return "auto"
+    """Keras' own choice, except that it would leave XLA off on TensorFlow's CPU."""
+    return supports_xla(model) if NAME == "tensorflow" and on_cpu() else "auto"
 
 
-def can_fuse(model: keras.Model) -> bool:
-    """Keras' fused loop fails under a TensorFlow strategy with several replicas."""
-    return not model.run_eagerly and (NAME != "tensorflow" or replica_count(model) == 1)
+def steps_per_call(model: keras.Model, steps_per_epoch: int, batch: Any) -> int:
+    """The most that divide the epoch; Keras would overshoot it otherwise."""
+    if model.run_eagerly or (NAME == "tensorflow" and replica_count(model) > 1):
+        return 1  # Keras' fused loop fails under a strategy with several replicas
+    size = sum(4 * math.prod(leaf.shape) for leaf in keras.tree.flatten(batch) if leaf is not None)
+    most = max(min(_MOST_STEPS, _MOST_BYTES // size), 1)
+    return max(k for k in range(1, most + 1) if steps_per_epoch % k == 0)
 
 
-def trains_on_stacks(model: keras.Model) -> bool:
-    """Whether each item fed to `fit` should be `steps_per_execution` stacked batches."""
-    return NAME == "tensorflow" and model.jit_compile and model.steps_per_execution > 1
+@contextlib.contextmanager
+def fused(model: keras.Model, steps: int, ours: bool, cache: dict) -> Iterator[int | None]:
+    """Within this, `fit` takes `steps` at a call. Afterwards the model is as Keras made it.
+
+    With batches that are `ours`, so all of one shape, a faster `train_function` may stand in for
+    Keras'. This yields the number of batches that it wants stacked in each item, if any.
+    """
+    plain_cpu = on_cpu() and replica_count(model) == 1 and not model.run_eagerly
+    faster = ours and plain_cpu and hasattr(model, "train_function")
+    stacks = faster and NAME == "tensorflow" and model.jit_compile and steps > 1
+    if (key := ("fused", steps, faster)) not in cache:
+        cache[key] = dict.fromkeys(_FUNCTIONS) | {"steps_per_execution": steps}
+        if stacks:
+            cache[key]["train_function"] = _xla_loop(model, steps)
+        elif faster and NAME == "torch" and not model.jit_compile:
+            from keras_gen.backend.torch_replay import replayed_train_function
+
+            cache[key]["train_function"] = replayed_train_function(model)
+    before = _exchange(model, cache[key])
+    try:
+        yield steps if stacks else None
+    finally:
+        cache[key] = _exchange(model, before)
 
 
-def fused_train_function(model: keras.Model) -> Callable[..., Any] | None:
-    """A faster `train_function` for our own datasets, or None where Keras' is the best."""
-    if trains_on_stacks(model):
-        return _xla_loop(model)
-    if replica_count(model) > 1 or model.run_eagerly:
-        return None
-    if NAME == "jax" and on_cpu() and model.jit_compile and model.steps_per_execution > 1:
-        return _wide_scan(model)
-    if NAME == "torch":
-        from keras_gen.backend.torch_replay import replayed_train_function
-
-        return None if model.jit_compile else replayed_train_function(model)
-    return None
+def _exchange(model: keras.Model, attributes: dict[str, Any]) -> dict[str, Any]:
+    before = {name: getattr(model, name, None) for name in attributes}
+    for name, value in attributes.items():
+        setattr(model, name, value)
+    return before
 
 
-def _wide_scan(model: keras.Model) -> Callable[[Any, Any], Any]:
-    """The same scan as Keras', but allowed to use 512-bit vectors where the CPU has them."""
-    import jax
-
-    def scan(state: Any, batches: Any) -> tuple:
-        state, logs = jax.lax.scan(lambda *both: model.train_step(*both)[::-1], state, batches)
-        return jax.tree.map(lambda values: values[-1], logs), state
-
-    run = jax.jit(scan, donate_argnums=0, compiler_options=_CPU_OPTIONS)
-    return lambda state, iterator: run(state, next(iterator))
-
-
-def _xla_loop(model: keras.Model) -> Callable[[Any], dict]:
-    """Keras loops outside XLA on TensorFlow, which doubles the cost of a small step."""
+def _xla_loop(model: keras.Model, steps: int) -> Callable[[Any], dict]:
+    """Keras loops outside XLA on TensorFlow, which costs a third more on a small network."""
     import tensorflow as tf
 
     @tf.function(jit_compile=True, autograph=False)
@@ -69,7 +71,7 @@ def _xla_loop(model: keras.Model) -> Callable[[Any], dict]:
             model.train_step(keras.tree.map_structure(lambda leaf: leaf[index], stack))
             return [index + 1]
 
-        tf.while_loop(lambda index: index < model.steps_per_execution, step, [0])
+        tf.while_loop(lambda index: index < steps, step, [0])
         return model.get_metrics_result()
 
     return lambda iterator: train_on_stack(next(iterator))

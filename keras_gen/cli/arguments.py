@@ -106,7 +106,9 @@ def make_parser() -> Parser:
             _add_series(new)
         return new
 
-    add = command("demo", "demo", "train both founding models and draw pictures").add_argument
+    add = command(
+        "demo", "demo", "train a flow and an autoregression, and draw pictures"
+    ).add_argument
     add("--out", default="keras-gen-demo", metavar="DIR", help="where the pictures go")
 
     add = command("fit", "tables", "learn a model of a table", table=True).add_argument

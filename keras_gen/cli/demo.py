@@ -1,4 +1,4 @@
-"""Both founding models, trained in front of the user."""
+"""The two classic models, trained in front of the user."""
 
 from argparse import Namespace
 from pathlib import Path

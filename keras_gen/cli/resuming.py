@@ -24,7 +24,7 @@ def fit_resumably(
     try:
         model.fit(data, **with_progress("Training", callback), **options)
     except KeyboardInterrupt:
-        if not model.progress.trained:
+        if not model.trained:
             raise
         model.save(partial)
         raise KeyboardInterrupt(

@@ -8,11 +8,11 @@ import pandas as pd
 
 import keras_gen as kg
 from keras_gen import checks
-from keras_gen.autoregressive.series.inputs import as_panel
-from keras_gen.autoregressive.series.panel import Panel
 from keras_gen.cli.files import check_outputs, given_types, read, save_picture, say
 from keras_gen.cli.roles import column_roles
 from keras_gen.io.writing import write_table
+from keras_gen.series.inputs import as_panel
+from keras_gen.series.panel import Panel
 
 _NAMED = ("ar", "wavenet")
 
@@ -35,7 +35,7 @@ def _saved_model(args: Namespace) -> Any:
 
 
 def _read_series(args: Namespace, saved: Any) -> tuple[Panel, pd.DataFrame | None]:
-    schema = saved.learned.schema if saved and saved.built else None
+    schema = saved and saved.schema
     given = {key: getattr(args, key) for key in ("time", "value", "id") if getattr(args, key)}
     remembered = schema.columns if schema else {}
     names = [
@@ -91,7 +91,7 @@ def forecast(args: Namespace) -> None:
     panel, future = _read_series(args, model)
     checks.result_size(len(panel.series), args.paths, args.horizon)
     if model is None:
-        from keras_gen.autoregressive.series.future import future_covariates
+        from keras_gen.series.future import future_covariates
 
         future_covariates(future, panel, panel.schema, args.horizon)  # refuse before training
         model = _trained(args.model or _better_model(args, panel), args, panel)

@@ -9,9 +9,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from keras_gen import checks
-from keras_gen.autoregressive.forecast import Forecast
-from keras_gen.autoregressive.series.inputs import as_panel
-from keras_gen.autoregressive.series.panel import Packed, Panel
+from keras_gen.seeds import generator
+from keras_gen.series.forecast import Forecast
+from keras_gen.series.inputs import as_panel
+from keras_gen.series.panel import Packed, Panel
 
 LEVELS = np.arange(1, 10) / 10
 COVERAGE = 0.8  # between the first and the last level
@@ -55,15 +56,13 @@ def backtest(
     checks.count("horizon", horizon, checks.MAX_HORIZON)
     checks.count("windows", windows)
     checks.count("n_paths", n_paths, checks.MAX_PATHS)
-    remembered = (
-        model.learned.schema.columns if model.built and isinstance(series, pd.DataFrame) else {}
-    )
+    remembered = model.schema.columns if model.schema and isinstance(series, pd.DataFrame) else {}
     panel = as_panel(
         series, **{**remembered, **{k: v for k, v in keywords.items() if v is not None}}
     )
     checks.result_size(windows, len(panel.series), n_paths, horizon, panel.schema.n_channels)
     season = checks.optional_count("season", season) or getattr(model, "season", None)
-    season = season or (panel.spacing.season if panel.spacing else 1)
+    season = season or panel.season
     origins = panel.lengths - horizon * np.arange(windows, 0, -1)[:, None]
     for one, first in zip(panel.series, origins[0]):
         if first < season + 2:
@@ -76,7 +75,7 @@ def backtest(
 
     values, everyone = panel.packed, np.arange(len(panel.series))
     covariates = Packed.of([one.covariates for one in panel.series])
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     forecasts, truths, scales = [], [], []
     quantiles: dict[str, list] = {type(model).__name__: [], "naive": [], "seasonal naive": []}
     for stops in origins:

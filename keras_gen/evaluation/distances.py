@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from keras_gen import checks
+from keras_gen.seeds import generator
 
 
 class Distance(NamedTuple):
@@ -25,7 +26,7 @@ def _beside_floor(
     real, samples = checks.finite_rows("real", real), checks.finite_rows("samples", samples)
     if real[0].size != samples[0].size:
         raise ValueError(f"real has shape {real.shape}, but samples has shape {samples.shape}.")
-    n, rng = min(len(real) // 2, len(samples), most), np.random.default_rng(seed)
+    n, rng = min(len(real) // 2, len(samples), most), generator(seed)
     if n < 6:
         raise ValueError("Comparing needs at least 12 real rows and 6 samples.")
     one, other = real[rng.choice(len(real), 2 * n, replace=False)].reshape(2, n, -1)

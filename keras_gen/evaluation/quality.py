@@ -11,8 +11,9 @@ from keras_gen import checks
 from keras_gen.evaluation import table_measures as measures
 from keras_gen.io.names import chosen_name
 from keras_gen.io.writing import check_output
-from keras_gen.tabular.inference import infer_kind
-from keras_gen.tabular.planning import as_frame
+from keras_gen.seeds import generator
+from keras_gen.tables.inference import infer_kind
+from keras_gen.tables.source import as_frame
 
 _LEAST_ROWS = 20
 _MOST_ROWS = 10_000
@@ -120,7 +121,7 @@ def evaluate(
         if len(kinds) == 1:
             raise ValueError(f"There is no other column to predict {target!r} from.")
 
-    rng, features = np.random.default_rng(seed), measures.Features.learn(real, kinds)
+    rng, features = generator(seed), measures.Features.learn(real, kinds)
     n_wanted = int(np.clip(len(real if train is None else train), 1000, _MOST_ROWS))
     drawn = model if isinstance(model, pd.DataFrame) else model.sample(n_wanted, seed=seed)
 
@@ -174,7 +175,7 @@ def _kinds(model: Any, tables: list[pd.DataFrame]) -> dict[Any, str]:
     elif hasattr(type(model), "column_types"):
         kinds = model.column_types
         for table in tables:
-            model.learned.encoding.require_columns(table)
+            model.state.encoding.require_columns(table)
     else:
         raise ValueError(
             f"evaluate takes a TabularFlow or a DataFrame; got {type(model).__name__}."

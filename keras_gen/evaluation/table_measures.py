@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from keras_gen.evaluation.distances import classifier_accuracy
-from keras_gen.tabular.columns import as_numbers, spelling
-from keras_gen.tabular.ticks import as_dates
+from keras_gen.tables.columns import as_numbers, spelling
+from keras_gen.tables.ticks import as_dates
 
 _MOST_LEVELS = 200
 

@@ -27,6 +27,12 @@ def _parquet_values(path: str | Path) -> int:
     return shape.num_rows * shape.num_columns
 
 
+def parquet_rows(path: str | Path) -> int:
+    from pyarrow import parquet
+
+    return parquet.read_metadata(path).num_rows
+
+
 def parquet_fits(path: str | Path) -> bool:
     """Whether the file is small enough to read whole."""
     return _parquet_values(path) <= _SAMPLE_VALUES

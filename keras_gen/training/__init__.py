@@ -1,1 +1,1 @@
-"""What all models share: default compiling, budgets, batches and saving."""
+"""What `fit` is made of: batches, plans, callbacks, and the state that is saved."""

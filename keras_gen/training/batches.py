@@ -4,41 +4,61 @@ Backends peek at a dataset a different number of times, so a batch must not depe
 drawn before it. That also lets an interrupted fit go on with exactly the batches it missed.
 """
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import keras
 import numpy as np
 
 from keras_gen import checks
+from keras_gen.seeds import resolve_seed
+from keras_gen.training.saving import Progress
 
 Batch = tuple[Any, ...]
-
-
-def resolve_seed(seed: int | None) -> int:
-    if seed is None:
-        return int(np.random.default_rng().integers(2**31))
-    return checks.count("seed", seed, least=0)
+VALIDATION_BATCHES = 8
 
 
 class SeededDataset(keras.utils.PyDataset):
-    """A dataset whose batches go on for ever; `len` of them make an epoch."""
+    """A dataset whose batches go on for ever. Subclass it, and implement `draw`.
 
-    # Drawing many small batches in one go is several times faster than one by one.
-    batches_per_draw = 1
+    Args:
+        batch_size: The number of examples in a batch.
+        n_batches: The number of batches in an epoch.
+        seed: Fixes the batches.
 
-    def __init__(self, batch_size: int, n_batches: int, seed: int | None, **kwargs: Any) -> None:
+    Attributes:
+        given: Whether a user passed it to a model, which then keeps its length, seed and rows.
+    """
+
+    given = False
+
+    def __init__(
+        self, batch_size: int, n_batches: int, seed: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.batch_size = checks.count("batch_size", batch_size)
         self.n_batches = checks.count("n_batches", n_batches)
         self.seed = resolve_seed(seed)
-        self.forget_drawn()
-
-    def forget_drawn(self) -> None:
         self._drawn: tuple[int, list[Batch]] = (-1, [])
 
+    @property
+    def batches_per_draw(self) -> int:
+        """Drawing many small batches in one go is several times faster than one by one."""
+        return 1
+
     def draw(self, rng: np.random.Generator, step: int) -> Batch:
-        """`batches_per_draw` batches from `step` on, joined along the first axis."""
+        """`batches_per_draw` batches from `step` on, joined. It may depend on nothing else."""
         raise NotImplementedError
+
+    def replace(self, **attributes: Any) -> Self:
+        """A shallow copy with other attributes: a user's dataset is never changed."""
+        other = copy.copy(self)
+        other.__dict__.update(attributes, _drawn=(-1, []))
+        return other
+
+    def for_validation(self) -> Self:
+        """A copy with a few batches, whose noise is always the same."""
+        return self if self.given else self.replace(n_batches=VALIDATION_BATCHES, seed=0)
 
     def batch(self, step: int) -> Batch:
         block, place = divmod(step, self.batches_per_draw)
@@ -79,6 +99,12 @@ class Feed(keras.utils.PyDataset):
         self.shards = shards
         self.stack = stack
         self.start = 0
+
+    def starter(self, progress: Progress) -> keras.callbacks.Callback:
+        """Sets `start`. As the last callback, it does so after any backup has been restored."""
+        return keras.callbacks.LambdaCallback(
+            on_train_begin=lambda logs: setattr(self, "start", progress.steps)
+        )
 
     @property
     def num_batches(self) -> None:

@@ -1,46 +1,68 @@
 """Batches of random rows, and the rows that are held out from them."""
 
-import copy
 import math
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from keras_gen import checks
 from keras_gen.training.batches import SeededDataset
-from keras_gen.training.plan import Job, Plan
 
-_VALIDATION_BATCHES = 8
+_VALUES_PER_DRAW = 2**15
 
 
 class RowDataset(SeededDataset):
-    n_rows: int
-    rows: np.ndarray | None = None  # draw only these
+    """Rows are drawn in proportion to their weights, which has the effect of a weighted loss."""
 
-    def draw_rows(self, rng: np.random.Generator, n: int) -> np.ndarray:
-        return rng.integers(self.n_rows, size=n) if self.rows is None else rng.choice(self.rows, n)
+    row_size = 1
 
-    def for_validation(self) -> Self:
-        """A copy with a few batches, whose noise is always the same."""
-        fixed = copy.copy(self)
-        fixed.n_batches, fixed.seed = _VALIDATION_BATCHES, 0
-        fixed.forget_drawn()
-        return fixed
+    def __init__(self, n_rows: int, sample_weight: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.n_rows = n_rows
+        self.rows: np.ndarray | None = None  # draw only these
+        self.totals: np.ndarray | None = None  # the running sum of their weights
+        if sample_weight is not None:
+            weights = checks.one_per_row("sample_weight", checks.weights(sample_weight), n_rows)
+            self.rows = np.flatnonzero(weights)
+            self.n_rows, self.totals = len(self.rows), np.cumsum(weights[self.rows])
 
-    def hold_out(self, n_held: int) -> Self:
-        """Stop drawing some rows, and return them: always the same, so that later fits agree."""
+    @property
+    def batches_per_draw(self) -> int:
+        return max(_VALUES_PER_DRAW // (self.batch_size * self.row_size), 1)
+
+    def draw_rows(self, rng: np.random.Generator) -> np.ndarray:
+        n = self.batch_size * self.batches_per_draw
+        if self.totals is None:
+            places = rng.integers(self.n_rows, size=n)
+        else:
+            places = np.searchsorted(self.totals, self.totals[-1] * rng.random(n))
+        return places if self.rows is None else self.rows[places]
+
+    def split(self, n_held: int) -> tuple[Self, Self]:
+        """Rows to train on and to validate on: always the same, so that later fits agree."""
         if n_held >= self.n_rows:
             raise ValueError(f"validation_split leaves none of the {self.n_rows} rows to train on.")
-        order, held = np.random.default_rng(0).permutation(self.n_rows), self.for_validation()
-        self.rows, held.rows = np.sort(order[n_held:]), np.sort(order[:n_held])
-        return held
+        order = np.random.default_rng(0).permutation(self.n_rows)
+        kept, held = (self._only(np.sort(part)) for part in (order[n_held:], order[:n_held]))
+        return kept, held.for_validation()
+
+    def _only(self, places: np.ndarray) -> Self:
+        rows = places if self.rows is None else self.rows[places]
+        totals = None if self.totals is None else np.diff(self.totals, prepend=0)[places].cumsum()
+        return self.replace(n_rows=len(places), rows=rows, totals=totals)
 
 
-def rows_to_watch(plan: Plan, job: Job, could_memorise: bool) -> RowDataset | None:
-    """Carries out `validation_split`, and returns the rows on which memorising would show."""
-    data, n_rows = plan.dataset, plan.dataset.n_rows
-    if plan.validation is None and job.validation_split:
-        plan.validation = data.hold_out(math.ceil(job.validation_split * n_rows))
-    if not (job.may_hold_out and could_memorise):
-        return None
-    # An eighth, but 10 to 1,000 if possible.
-    return plan.validation or data.hold_out(min(max(n_rows // 8, min(n_rows // 3, 10)), 1000))
+Rows = TypeVar("Rows", bound=RowDataset)
+
+
+def hold_out(
+    rows: Rows, validation: Rows | None, validation_split: float, could_memorise: bool
+) -> tuple[Rows, Rows | None, Rows | None]:
+    """The rows to train on, those that Keras validates on, and those that pick the best epoch."""
+    if validation is None and validation_split:
+        rows, validation = rows.split(math.ceil(validation_split * rows.n_rows))
+    if validation is not None or not could_memorise or rows.n_rows < 3:
+        return rows, validation, validation
+    # An eighth, but if possible 10 to 1,000: fewer tell too little, and more tell no more.
+    rows, held = rows.split(min(max(rows.n_rows // 8, min(rows.n_rows // 3, 10)), 1000))
+    return rows, None, held

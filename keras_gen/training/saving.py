@@ -7,18 +7,22 @@ from typing import Any
 import msgspec
 import numpy as np
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass
 class Progress:
     """Where training stands. A backup holds it, so that a resumed fit ends the same."""
 
+    adapted: bool = False
     trained: bool = False
-    earlier_steps: int = 0  # taken by optimizers that have since been replaced
+    steps: int = 0  # the number of batches seen, in all fits
     best_score: float | None = None
     best_weights: list[np.ndarray] = field(default_factory=list)
     epochs_since_best: int = 0
+
+    def finished(self) -> "Progress":
+        return Progress(self.adapted, True, self.steps)
 
 
 def check_format(version: Any) -> None:
@@ -29,7 +33,7 @@ def check_format(version: Any) -> None:
         )
 
 
-def pack(state: Any) -> np.ndarray:
+def pack(state: Any, progress: Progress) -> np.ndarray:
     """A nest of dataclasses and arrays as MessagePack bytes."""
 
     def encode(value: Any) -> Any:
@@ -39,11 +43,15 @@ def pack(state: Any) -> np.ndarray:
         np.save(buffer, value, allow_pickle=False)
         return buffer.getvalue()
 
-    return np.frombuffer(msgspec.msgpack.encode(state, enc_hook=encode), "uint8")
+    return np.frombuffer(msgspec.msgpack.encode((state, progress), enc_hook=encode), "uint8")
 
 
-def unpack(packed: Any, kind: Any) -> Any:
+def unpack(packed: Any, state_type: Any) -> tuple[Any, Progress]:
     def decode(_: type, data: bytes) -> np.ndarray:
         return np.load(io.BytesIO(data), allow_pickle=False)
 
-    return msgspec.msgpack.decode(np.asarray(packed).tobytes(), type=kind, dec_hook=decode)
+    state, progress, *later_steps = msgspec.msgpack.decode(np.asarray(packed).tobytes())
+    if later_steps:  # formats 1 and 2 count the steps of the last optimizer apart
+        progress["steps"] = progress["earlier_steps"] + later_steps[0]
+    kind = tuple[state_type | None, Progress]
+    return msgspec.convert((state, progress), kind, dec_hook=decode)

@@ -1,1 +1,0 @@
-"""Forecasting models built on causal convolutions."""

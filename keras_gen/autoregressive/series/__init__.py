@@ -1,1 +1,0 @@
-"""Time series in every form that users pass, as one `Panel`. NumPy and pandas only."""

@@ -1,1 +1,0 @@
-"""`WaveNet`: a model of the next value, and an outlook that steers its paths."""

@@ -1,0 +1,1 @@
+"""The mathematics of flow matching, on arrays and tensors."""

@@ -1,0 +1,56 @@
+"""A residual network of dense layers."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_gen import checks
+from keras_gen.backend.compiling import Tensor
+from keras_gen.configurable import register
+from keras_gen.layers.initializers import dense
+from keras_gen.seeds import generator
+
+
+@register
+class ResidualMLP(keras.Layer):
+    """A dense layer, then `n_layers` times h + Dense(silu(h)), then an output that starts at zero.
+
+    Args:
+        n_outputs: The size of the output, which is float32 also under mixed precision.
+        n_units, n_layers: The width, and the number of residual layers.
+        seed: Fixes the first weights.
+
+    Shapes:
+        `(..., features)` to `(..., n_outputs)`.
+    """
+
+    def __init__(
+        self,
+        n_outputs: int,
+        n_units: int = 64,
+        n_layers: int = 4,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.n_outputs = checks.count("n_outputs", n_outputs)
+        self.n_units = checks.count("n_units", n_units)
+        self.n_layers = checks.count("n_layers", n_layers)
+        self.seed = seed
+
+    def build(self, input_shape: Any) -> None:
+        units, rng, policy = self.n_units, generator(self.seed), self.dtype_policy
+        self.first = dense(input_shape[-1], units, rng, dtype=policy)
+        self.hidden = [dense(units, units, rng, dtype=policy) for _ in range(self.n_layers)]
+        self.last = dense(units, self.n_outputs, rng, gain=0, dtype="float32")
+
+    def call(self, inputs: Any) -> Tensor:
+        h = self.first(inputs)
+        for layer in self.hidden:
+            h = h + layer(ops.silu(h))
+        return self.last(ops.silu(h))
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("n_outputs", "n_units", "n_layers", "seed")
+        return super().get_config() | {name: getattr(self, name) for name in names}

@@ -1,0 +1,1 @@
+"""The parts of `CausalConvAR`: its regression, batches, statistics and paths."""

@@ -1,0 +1,169 @@
+"""Standard errors, roots, information criteria and a residual test for an autoregression."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_gen import checks
+from keras_gen.io.large import joined
+from keras_gen.series.linear import least_squares
+from keras_gen.series.linear.least_squares import Design
+from keras_gen.series.panel import Panel
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Float64 results of the last `fit` or `solve`, in the design's standard units."""
+
+    weights: np.ndarray
+    factor: np.ndarray
+    n_rows: int
+    autocorrelations: np.ndarray  # of the residuals, (lags, channels)
+    channel_names: list[str]
+    covariate_names: list[str]
+
+
+@dataclass
+class Statistics:
+    """Conventions follow statsmodels: `AutoReg` for one channel, `VAR` for several."""
+
+    table: pd.DataFrame  # coefficient, std_error, z and p_value of each term
+    noise_covariance: np.ndarray
+    roots: np.ndarray  # of the lag polynomial, smallest first
+    stationary: bool  # whether all of them lie outside the unit circle
+    aic: float
+    bic: float
+    ljung_box: pd.DataFrame  # per channel; a small p_value means that structure is left
+    order: int
+    n_observations: int
+
+    def __repr__(self) -> str:
+        noise = np.sqrt(np.diag(self.noise_covariance))
+        tests = ", ".join(f"{p:.3g}" for p in self.ljung_box["p_value"])
+        return "\n".join(
+            [
+                f"Autoregression of order {self.order} on {self.n_observations:,} observations",
+                self.table.to_string(float_format="{:.6g}".format),
+                f"Noise standard deviation: {', '.join(f'{value:.6g}' for value in noise)}",
+                f"{'Stationary' if self.stationary else 'Not stationary'}: the smallest root has "
+                f"modulus {abs(self.roots[0]):.6g}",
+                f"AIC {self.aic:.6g}, BIC {self.bic:.6g}",
+                f"Ljung-Box on residuals, {self.ljung_box['lags'].iloc[0]} lags: p = {tests}",
+            ]
+        )
+
+
+def estimate(
+    design: Design, panel: Panel, factor: np.ndarray, n_rows: int, weights: np.ndarray
+) -> Estimate:
+    schema, covariates = panel.schema, list[str]()
+    for key, size in (("covariates", schema.n_covariates), ("static", schema.n_static)):
+        names = np.atleast_1d(schema.columns.get(key, [])).tolist()
+        covariates += names or [f"{key.removesuffix('s')} {i}" for i in range(size)]
+    channels = [str(name) for name in panel.channels or [panel.series[0].name]]
+    correlations = residual_autocorrelations(design, panel, weights)
+    return Estimate(weights, factor, n_rows, correlations, channels, covariates)
+
+
+def residual_autocorrelations(design: Design, panel: Panel, weights: np.ndarray) -> np.ndarray:
+    """`(lags, channels)`, within each series, about the mean of all residuals."""
+    n_lags = max(min(design.order + 10, panel.lengths.max() - design.order - 1), 1)
+
+    def apart() -> Iterator[np.ndarray]:
+        previous = -1
+        for index, values, predicted in design.predictions(panel, weights):
+            if index != previous:
+                yield np.full((n_lags, design.n_channels), np.nan)
+            previous = index
+            yield values - predicted
+
+    residuals = joined(apart())
+    chunks = list(checks.row_chunks(residuals))
+    count = sum(np.isfinite(chunk).sum(axis=0) for _, chunk in chunks)
+    mean = sum(np.nansum(chunk, axis=0) for _, chunk in chunks) / count
+    sums = np.zeros((n_lags + 1, design.n_channels))
+    for start, chunk in chunks:
+        reaching = np.ascontiguousarray((residuals[start : start + len(chunk) + n_lags] - mean).T)
+        reaching[np.isnan(reaching)] = 0
+        for lag in range(n_lags + 1):
+            later = reaching[:, lag : lag + len(chunk)]
+            sums[lag] += [a @ b[: len(a)] for a, b in zip(later, reaching)]
+    return sums[1:] / np.maximum(sums[0], 1e-300)
+
+
+def companion_eigenvalues(lag_matrices: np.ndarray) -> np.ndarray:
+    *batch, order, channels, _ = lag_matrices.shape
+    companion = np.tile(np.eye(order * channels, k=-channels), (*batch, 1, 1))
+    companion[..., :channels, :] = lag_matrices.swapaxes(-3, -2).reshape(*batch, channels, -1)
+    return np.linalg.eigvals(companion)
+
+
+def _regressor_map(design: Design) -> np.ndarray:
+    """N, such that the standard regressors are the user's times N."""
+    channels = design.n_channels
+    centre, scale = (
+        np.concatenate([part[channels:], np.tile(part[:channels], design.order)])
+        for part in (design.centre, design.scale)
+    )
+    mapping = np.diag(np.concatenate([np.ones(int(design.intercept)), 1 / scale]))
+    if design.intercept:
+        mapping[0, 1:] = -centre / scale
+    return mapping
+
+
+def in_user_units(design: Design, weights: np.ndarray) -> np.ndarray:
+    converted = _regressor_map(design) @ weights * design.scale[: design.n_channels]
+    converted[0] += design.centre[: design.n_channels] * design.intercept
+    return converted
+
+
+def summarise(design: Design, estimate: Estimate) -> Statistics:
+    from scipy import special
+
+    n, k, channels = estimate.n_rows, design.n_regressors, design.n_channels
+    inverse = least_squares.inverse_factor(estimate.factor, k)
+    if np.trace(inverse @ estimate.factor[:k, :k]) < k - 0.5:
+        raise ValueError(
+            "The coefficients have no standard errors: a series or a covariate is constant, or "
+            "an exact combination of the others and their lags."
+        )
+    scale = design.scale[:channels]
+    products = least_squares.residual_products(estimate.factor, estimate.weights)
+    products *= np.outer(scale, scale)
+    covariance = products / (n if channels == 1 else n - k)
+    weights = in_user_units(design, estimate.weights)
+    spread = np.linalg.norm(_regressor_map(design) @ inverse, axis=1)
+    errors = np.outer(spread, np.sqrt(np.diag(covariance)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        z = weights / errors
+        roots = 1 / companion_eigenvalues(design.lag_matrices(weights))
+    columns = {"coefficient": weights, "std_error": errors, "z": z}
+    columns["p_value"] = special.erfc(np.abs(z) / np.sqrt(2))
+    table = pd.DataFrame({key: v.T.ravel() for key, v in columns.items()}, _terms(design, estimate))
+
+    log_det = np.linalg.slogdet(products / n)[1]
+    if channels == 1:
+        aic, bic = (n * (log_det + 1 + np.log(2 * np.pi)) + p * (k + 1) for p in (2, np.log(n)))
+    else:
+        aic, bic = (log_det + p * k * channels / n for p in (2, np.log(n)))
+    n_lags = len(estimate.autocorrelations)
+    q = n * (n + 2) * (1 / (n - np.arange(1, n_lags + 1))) @ estimate.autocorrelations**2
+    test = {"statistic": q, "lags": n_lags, "p_value": special.chdtrc(n_lags - design.order, q)}
+    roots = roots[np.argsort(np.abs(roots))]
+    ljung_box = pd.DataFrame(test, estimate.channel_names)
+    return Statistics(
+        table, covariance, roots, bool(abs(roots[0]) > 1), aic, bic, ljung_box, design.order, n
+    )
+
+
+def _terms(design: Design, estimate: Estimate) -> Any:
+    names, several = estimate.channel_names, design.n_channels > 1
+    terms = ["intercept"] * design.intercept + estimate.covariate_names
+    for lag in range(1, design.order + 1):
+        terms += [f"{name} lag {lag}" for name in names] if several else [f"lag {lag}"]
+    if several:
+        return pd.MultiIndex.from_product([names, terms], names=["equation", "term"])
+    return pd.Index(terms, name="term")

@@ -1,0 +1,1 @@
+"""The parts of `WaveNet`: a model of the next value, and an outlook that steers its paths."""

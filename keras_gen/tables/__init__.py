@@ -1,0 +1,1 @@
+"""Tables: column types, their encoding, and the parts of `TabularFlow`."""

@@ -1,1 +1,0 @@
-"""A flow over the mixed columns of a table."""

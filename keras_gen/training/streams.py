@@ -1,0 +1,57 @@
+"""Input that comes piece by piece: generators, and the datasets of Keras, TensorFlow and torch."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+_MOST_VALUES = 2**28
+
+
+@dataclass(frozen=True)
+class Stream:
+    items: Any
+    first: Any
+
+    @classmethod
+    def of(cls, x: Any) -> "Stream | None":
+        if isinstance(x, keras.utils.PyDataset):
+            return cls(x, x[0])
+        if not (
+            isinstance(x, Iterator) or hasattr(x, "element_spec") or hasattr(x, "batch_sampler")
+        ):
+            return None
+        if (first := next(iter(x), None)) is None:
+            raise ValueError("The generator or dataset is empty.")
+        if isinstance(x, Iterator):
+            x = (item for item in itertools.chain([first], x))
+        return cls(x, first)
+
+    @property
+    def has_batches(self) -> bool:
+        """Whether the items are `(inputs, targets)`, for Keras to take as they are."""
+        listed = isinstance(self.first, list) and hasattr(self.items, "batch_sampler")
+        return isinstance(self.first, tuple | Mapping) or listed
+
+    def parts(self, most: int | None) -> list[Any]:
+        """The first `most` items, which are pieces of plain data."""
+        parts, size = [], 0
+        for part in itertools.islice(self.items, most):
+            parts.append(part)
+            if (size := size + math.prod(np.shape(part))) > _MOST_VALUES:
+                raise ValueError(
+                    f"The generator gave over {_MOST_VALUES:,} values. If it is endless, pass "
+                    "steps_per_epoch; if not, write the data to a file and pass its path."
+                )
+        return parts
+
+
+def n_batches(batches: Any) -> int | None:
+    try:
+        return len(batches)
+    except TypeError:
+        return None
