@@ -152,3 +152,21 @@ def test_single_batches_work_after_a_fused_fit_and_fit_works_after_them():
     assert int(flow.optimizer.iterations.numpy()) == 21
     flow.fit(zoo.POINTS, **zoo.QUICK)
     assert flow.progress.steps == 40
+
+
+@pytest.mark.parametrize("kind", ["Adam", "RMSprop", "Lamb"])
+def test_the_fast_loop_equals_keras_own_steps(kind):
+    results = []
+    for fast in (True, False):
+        flow, dataset = zoo.flow(network="mlp")(), kg.CouplingDataset(zoo.POINTS, 32, seed=0)
+        flow.compile(getattr(keras.optimizers, kind)(0.01, global_clipnorm=0.5))
+        flow.adapt(dataset)
+        batches = flow.batches(dataset)
+        for start in (0, 5):
+            if fast:
+                flow.fit(dataset, epochs=1, steps_per_epoch=5, verbose=0)
+            else:
+                [flow.train_on_batch(*batches[step]) for step in range(start, start + 5)]
+            flow.optimizer.learning_rate = 0.03
+        results.append([v.numpy().ravel() for v in (*flow.weights, *flow.optimizer.variables)])
+    np.testing.assert_allclose(*map(np.concatenate, results), 1e-3, 1e-5)

@@ -43,10 +43,10 @@ def fused(model: keras.Model, steps: int, ours: bool, cache: dict) -> Iterator[i
         cache[key] = dict.fromkeys(_FUNCTIONS) | {"steps_per_execution": steps}
         if stacks:
             cache[key]["train_function"] = _xla_loop(model, steps)
-        elif faster and NAME == "torch" and not model.jit_compile:
-            from keras_gen.backend.torch_replay import replayed_train_function
+    if faster and NAME == "torch" and not model.jit_compile:
+        from keras_gen.backend.torch_replay import replayed_train_function
 
-            cache[key]["train_function"] = replayed_train_function(model)
+        cache[key]["train_function"] = replayed_train_function(model)  # weights may have moved
     before = _exchange(model, cache[key])
     try:
         yield steps if stacks else None
