@@ -38,25 +38,26 @@ ROWS_TO_WHITEN = 3  # per dimension: with fewer, the correlations are mostly noi
 MAX_SHIFT = 5.0  # in spreads: a later fit does not reach data that lies further off
 # The network
 LOW_DIMENSION = 8  # up to here, Fourier features, late times and stable targets pay
-N_FREQUENCIES = 32  # more cost time, and made nothing sharper
+N_FREQUENCIES = 32  # half as many again are only a little sharper, and slower
 FIXED_SIZES = {"mlp": (64, 8), "conv": (24, 3)}  # the classic recipe's; enough for 8 × 8 digits
 NARROW_UP_TO = 4  # inputs, for which 64 units do; more get 128
 WIDE_FROM = 200_000  # rows, which can pay for twice the units
 CONDITION_DROPOUT = 0.1  # enough to learn the unconditional field that guidance needs
 # Training
-BATCH_SIZE, CONV_BATCH_SIZE = 512, 64  # what a CPU's cache holds
+BATCH_SIZE, CONV_BATCH_SIZE = 512, 64  # an image costs many times what a point does
 REFERENCE_SIZE = 256  # rows over which a target is averaged; the cost grows with it
 STEPS_PER_ROOT_ROW, LEAST_STEPS, MOST_STEPS = 52, 1000, 30_000  # more rows support finer detail
 CONDITIONAL_STEPS = 3  # times as many: there is a distribution for each condition
 LEARNING_RATE = 0.005  # at 64 units; it falls with the root of the width
+STABLE_LEARNING_RATE = 0.008  # stable targets are less noisy, and bear more
 ROWS_PER_WEIGHT = 0.5  # with fewer the network could memorise, so some are held out
 TOLERANCE, PATIENCE = 0.01, 5  # the noise of the held-out score, in nats per dimension; epochs
 # Sampling
-SMOOTH_STEPS, ROUGH_STEPS = 10, 25  # of the solver: beyond these the samples do not improve
+SMOOTH_STEPS, ROUGH_STEPS = 10, 25  # of the solver: twice as many gain little
 # Distilling
 STUDENT_UNITS = 128  # at least: a jump is a rougher function than a velocity
-STUDENT_STEPS, STUDENT_LEARNING_RATE = 8000, 0.004  # until its samples match the teacher's
-TEACHER_STEPS, TEACHER_VALUES = 16, 2**21  # solver steps in all; numbers to learn from
+STUDENT_STEPS, STUDENT_LEARNING_RATE = 8000, 0.004  # enough to match the datasaurus' teacher
+TEACHER_STEPS, TEACHER_VALUES = 16, 2**21  # more exact than a default sample; 8 MB a jump
 
 _CHUNK_VALUES = 2**19
 
@@ -340,7 +341,8 @@ class FlowMatching(GenerativeModel[FlowState]):
         if watched is not None:
             margin = 0.0 if self.matcher.gaussian_skip else None
             selection = Selection(self.loss_on(watched, self._nats), TOLERANCE, PATIENCE, margin)
-        rate = LEARNING_RATE * math.sqrt(64 / state.n_units)
+        rate = STABLE_LEARNING_RATE if self.matcher.reference_size else LEARNING_RATE
+        rate *= math.sqrt(64 / state.n_units)
         return Plan(rows, steps, rate, validation=validation, selection=selection)
 
     def _nats(self, x: dict[str, Tensor], y: Tensor, y_pred: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from keras_gen.layers import ResidualVelocity
 from keras_gen.layers.fourier import features_at, significant_frequencies
 from keras_gen.models.base import GenerativeModel
 from keras_gen.models.flow_matching import (
+    LEARNING_RATE,
     LOW_DIMENSION,
     N_FREQUENCIES,
     REFERENCE_SIZE,
@@ -50,16 +51,15 @@ TINY_UP_TO = 4  # inputs, which need depth more than width
 TINY_SIZE, SMALL_SIZE, LARGE_SIZE = (64, 4), (96, 3), (192, 3)  # units and layers
 LARGE_FROM = 5000  # rows: fewer cannot pay for the large network
 # Training
-LEAST_ROWS = 5
+LEAST_ROWS = 5  # one of them is held out
 BATCH_SIZE, SMALL_BATCH_SIZE, SMALL_UP_TO = 512, 256, 1000  # a larger batch would repeat rows
 LEAST_STEPS = 2000  # dependence between categories takes that long, however few the rows
 NARROW_STEPS, WIDE_STEPS = 1.8, 0.95  # times a flow's budget: narrow tables show finer detail
 NARROW_GIVEN, WIDE_GIVEN = 0.25, 0.5  # of rows with given columns: few columns have few patterns
-LEARNING_RATE = 0.005  # a flow's
 DECAY_ROWS, MOST_DECAY = 240, 2.0  # decay is this over the rows, so that few are not memorised
 TOLERANCE, PATIENCE = 0.015, 5  # the noise of the held-out loss; epochs
 # Sampling
-SOLVER_STEPS = 12  # beyond these the samples do not improve
+SOLVER_STEPS = 12  # a few more than a flow, since categories settle abruptly
 PREDICTION_DRAWS = 32  # their mean has a sixth of a draw's noise
 
 _PART_VALUES = 2**21

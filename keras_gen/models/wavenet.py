@@ -39,7 +39,7 @@ ZERO_SHARE = 0.1  # with more zeros, a continuous head would collapse onto them
 STEPS_PER_ROOT_VALUE, LEAST_STEPS, MOST_STEPS = 5, 100, 2000  # later steps overfit whole forecasts
 SHAPE_STEPS = 3  # times as many for a head that is not symmetric: a shape is slow to learn
 N_EPOCHS = 8  # each ends with whole forecasts of the held-out values, which are costly
-LEARNING_RATE = 0.004
+LEARNING_RATE = 0.004  # a little under a flow's: training starts from a sound linear forecast
 # What helps one step ahead on little data harms whole forecasts, so weight decay holds it back.
 DECAY, DECAY_VALUES, MOST_DECAY = 3.0, 40_000, 50.0  # the decay, at so many values
 # Picking the epoch, by the log of the held-out CRPS
