@@ -25,6 +25,7 @@ _EXPORTS = {
     "flows.solvers": ["Solver", "Euler", "Midpoint", "Heun", "RK4", "Dopri5"],
     "series.windows": ["WindowDataset"],
     "series.alignment": ["ShiftedMSE"],
+    "series.panel": ["Panel", "Schema"],
     "series.forecast": ["Forecast"],
     "evaluation.distances": ["c2st", "mmd", "wasserstein"],
     "evaluation.backtesting": ["backtest"],

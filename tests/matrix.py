@@ -89,6 +89,7 @@ class Matrix:
         settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         # The workers share the cores, where idle threads that spin would only get in the way.
         settings.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        settings.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
         command = [sys.executable, "-m", "pytest", *self.config.invocation_params.args]
         with (folder / f"{name}.log").open("w") as log:
             return subprocess.Popen(

@@ -29,14 +29,14 @@ def test_fit_needs_no_compile_and_lowers_the_loss(name):
     assert np.isfinite(history.history["val_loss"]).all()
 
 
-@every_model
+@zoo.flow_everywhere
 def test_a_seed_fixes_training_and_sampling(name):
     entry, model = zoo.MODELS[name], zoo.trained(name)
     np.testing.assert_array_equal(entry.output(entry.trained()), entry.output(model))
     assert not np.allclose(entry.output(model, seed=1), entry.output(model), equal_nan=True)
 
 
-@every_model
+@zoo.flow_everywhere
 def test_an_untrained_model_says_so(name):
     entry = zoo.MODELS[name]
     with pytest.raises(ValueError, match="not trained yet"):
@@ -58,7 +58,7 @@ def test_samples_follow_the_weights(name, tmp_path):
     np.testing.assert_array_equal(entry.output(model), first)
 
 
-@every_model
+@zoo.flow_everywhere
 def test_a_loaded_model_trains_on_like_the_original(name, tmp_path):
     entry = zoo.MODELS[name]
     model = entry.trained()
@@ -126,7 +126,7 @@ class InterruptAt(keras.callbacks.Callback):
             signal.raise_signal(signal.SIGINT)
 
 
-@every_model
+@zoo.flow_everywhere
 def test_an_interrupted_fit_is_usable_and_resumes_to_the_same_result(name, tmp_path):
     entry, options = zoo.MODELS[name], {"epochs": 4, "steps_per_epoch": 10, "verbose": 0}
     model = entry.make()

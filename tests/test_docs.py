@@ -57,7 +57,11 @@ def test_every_documented_command_and_option_exists():
 
 def test_the_page_on_adding_a_model_uses_only_public_names():
     code = "\n".join(examples(zoo.ROOT / "docs" / "adding-a-model.md", "python"))
-    assert "keras_gen." not in code and "from keras_gen" not in code and "._" not in code
+    assert (
+        "keras_gen." not in code
+        and "from keras_gen" not in code
+        and not re.search(r"\._[a-z]", code)
+    )
     assert set(re.findall(r"\bkg\.(\w+)", code)) <= set(kg.__all__)
 
 

@@ -27,7 +27,7 @@ def fail(logs):
     raise OSError("the disk is full")
 
 
-@pytest.mark.parametrize("name", ["table", "wavenet"])
+@pytest.mark.parametrize("name", ["table", pytest.param("wavenet", marks=once)])
 def test_a_foreign_loss_is_refused_until_it_is_taken_back(name):
     entry = zoo.MODELS[name]
     model = entry.make()
@@ -99,7 +99,7 @@ def test_weights_that_were_set_or_stepped_before_fit_are_kept():
         np.testing.assert_equal(flow.get_weights(), before)
 
 
-@every_model
+@zoo.flow_everywhere
 def test_a_failed_second_fit_leaves_the_model_as_it_was(name):
     entry = zoo.MODELS[name]
     model, other = entry.trained(), entry.data[:120]
@@ -165,8 +165,53 @@ def test_the_best_epoch_is_kept_however_many_rows_there_are(make):
 def test_a_flow_refuses_data_that_it_could_not_follow():
     with pytest.raises(ValueError, match="Column . of x is too unlike"):
         zoo.trained("flow").fit(zoo.POINTS + [0, 100])
+    adapted = small_flow()
+    adapted.adapt(zoo.POINTS * [1, 0])
+    with pytest.raises(ValueError, match="Column 1 of x is too unlike"):
+        adapted.fit(zoo.POINTS)
     with pytest.raises(ValueError, match="Column 0 of condition is too unlike"):
         zoo.trained("transport").fit(zoo.POINTS, condition=1000 * zoo.POINTS[:, :1])
+
+
+@once
+def test_a_checkpoint_learns_new_data_whatever_its_own_fit_had_scored(tmp_path):
+    checkpoint = keras.callbacks.ModelCheckpoint(tmp_path / "flow.keras")
+    small_flow().fit(zoo.POINTS, validation_data=zoo.POINTS, callbacks=[checkpoint], **zoo.QUICK)
+    flow, wider = kg.load(tmp_path / "flow.keras"), 3 * zoo.POINTS
+    flow.fit(wider, validation_data=wider, epochs=3, verbose=0)
+    np.testing.assert_allclose(flow.sample(2000, seed=0).std(axis=0), wider.std(axis=0), 0.2)
+
+
+@once
+def test_weights_load_into_a_built_model_and_a_failed_load_changes_nothing(tmp_path):
+    zoo.trained("flow").save_weights(tmp_path / "flow.weights.h5")
+    new, other = zoo.MODELS["flow"].make(), small_flow()
+    new.build((None, 2))
+    new.load_weights(tmp_path / "flow.weights.h5")
+    same(new.sample(3, seed=0), zoo.trained("flow").sample(3, seed=0))
+    other.fit(100 * zoo.POINTS, **zoo.QUICK)
+    before = other.sample(3, seed=0)
+    with pytest.raises(ValueError, match="could not be loaded"):
+        other.load_weights(tmp_path / "flow.weights.h5")
+    same(other.sample(3, seed=0), before)
+
+
+def test_the_backends_own_datasets_are_read_and_single_rows_are_refused():
+    parts = (part for part in np.split(zoo.POINTS, 3))
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        parts = tf.data.Dataset.from_tensor_slices(zoo.POINTS).batch(100)
+    elif keras.backend.backend() == "torch":
+        from torch import tensor
+        from torch.utils import data
+
+        parts = data.DataLoader(data.TensorDataset(tensor(zoo.POINTS)), 100)
+    flow = zoo.MODELS["flow"].make()
+    with pytest.raises(ValueError, match=r"several rows.*got shape \(2,\)"):
+        flow.fit(row for row in zoo.POINTS)
+    flow.fit(parts, **zoo.QUICK)
+    same(flow.sample(3, seed=0), zoo.trained("flow").sample(3, seed=0))
 
 
 @once
@@ -202,7 +247,7 @@ def test_a_generator_of_parts_trains_like_the_whole(name):
     same(entry.output(model), entry.output(whole))
 
 
-@every_model
+@zoo.flow_everywhere
 def test_a_generator_of_batches_trains_like_their_dataset(name):
     entry, models = zoo.MODELS[name], []
     for as_generator in (False, True):

@@ -133,4 +133,5 @@ def test_the_student_t_loss_equals_scipys():
     head, parameters = head_and_parameters(kg.layers.StudentTHead, 5)
     y, (location, log_scale, df) = X[0, :5, :1], array(parameters)[0, 0]
     expected = -stats.t(df, location, np.exp(log_scale)).logpdf(y)
-    np.testing.assert_allclose(array(head.loss(keras.ops.array(y), parameters)), expected, 1e-4)
+    for shaped in (y, y[:, 0]):  # a flat one must not be broadcast
+        np.testing.assert_allclose(array(head.loss(shaped, parameters)), expected, 1e-4)

@@ -165,7 +165,7 @@ def test_penguins_are_fitted_and_not_memorised():
     assert quality.c2st < 0.62 and not quality.copying.flagged
     homes = [rows["species"] + rows["island"] for rows in (model.sample(2000, seed=0), table)]
     assert homes[0].isin(homes[1]).mean() > 0.9  # independent columns give 0.7
-    heavy = model.sample(500, {"body_mass_g": 5200}, seed=0)
+    heavy = model.sample(4000, {"body_mass_g": 5200}, seed=0)
     assert (heavy["species"] == "Gentoo").mean() > 0.9  # all such penguins are
 
 

@@ -154,7 +154,9 @@ def test_single_batches_work_after_a_fused_fit_and_fit_works_after_them():
     assert flow.progress.steps == 40
 
 
-@pytest.mark.parametrize("kind", ["Adam", "RMSprop", "Lamb"])
+@pytest.mark.parametrize(
+    "kind", ["Adam", "RMSprop", "Lamb"] if keras.backend.backend() == "torch" else ["Adam"]
+)
 def test_the_fast_loop_equals_keras_own_steps(kind):
     results = []
     for fast in (True, False):

@@ -23,5 +23,5 @@ def test_the_tutorials_flow_and_wavenet_are_plain_models_that_learn():
     blob = np.random.default_rng(0).multivariate_normal(points.mean(0), np.cov(points.T), 5000)
     assert tree.query(names["samples"])[0].mean() < 0.6 * tree.query(blob)[0].mean()
     truth = names["sunspots"][-22:]
-    assert np.corrcoef(names["middle"], truth)[0, 1] > 0.7
+    assert np.abs(names["middle"] - truth).mean() < np.abs(truth.median() - truth).mean()
     assert truth.between(names["low"], names["high"]).mean() > 0.5

@@ -92,7 +92,9 @@ def test_weights_decide_which_series_count():
     rng = np.random.default_rng(0)
     series = [kg.datasets.ar_series(400, (a,), (0,), 1.0, rng) for a in (0.9, -0.9)]
     for weights, slope in (([1, 0], 0.9), ([0, 1], -0.9)):
-        predicted = fitted(series, {"sample_weight": weights, **zoo.QUICK}).predict(series)
+        predicted = fitted(series, {"sample_weight": weights, **zoo.QUICK}, n_layers=2).predict(
+            series
+        )
         which = weights.index(1)
         assert np.std(predicted[which] - slope * series[which]) < 0.5
         assert np.std(predicted[1 - which] + slope * series[1 - which]) > 1
@@ -103,7 +105,11 @@ def test_weights_decide_which_series_count():
 def test_only_flexible_heads_capture_two_modes(head):
     rng = np.random.default_rng(0)
     series = np.cumsum(rng.choice([-1, 1], 3000) + rng.normal(0, 0.1, 3000))
-    paths = fitted(series, head=head).forecast(series, 5, 400, seed=0, nonnegative=False).paths
+    paths = (
+        fitted(series, head=head, n_units=16, n_layers=2)
+        .forecast(series, 5, 400, seed=0, nonnegative=False)
+        .paths
+    )
     between = np.mean(np.abs(np.diff(paths)) < 0.5)
     assert between > 0.3 if head == "gaussian" else between < 0.06
 
@@ -112,14 +118,18 @@ def test_only_flexible_heads_capture_two_modes(head):
 def test_the_flow_head_samples_channels_jointly():
     rng = np.random.default_rng(0)
     series = rng.normal(size=(2000, 1)) + rng.normal(0, 0.2, (2000, 2))
-    paths = fitted(series, head="flow").forecast(series, 1, 1000, seed=0).paths[:, 0]
+    paths = (
+        fitted(series, head="flow", n_units=16, n_layers=2)
+        .forecast(series, 1, 1000, seed=0)
+        .paths[:, 0]
+    )
     assert np.corrcoef(paths.T)[0, 1] > 0.85
 
 
 @once
 def test_counts_with_many_zeros_stay_counts():
     series = np.random.default_rng(0).poisson(np.tile([0.3, 0.3, 0.3, 4], (20, 60)))
-    paths = fitted(list(series), season=4).forecast(list(series), 4, 200, seed=0).paths
+    paths = fitted(list(series), season=4, n_layers=2).forecast(list(series), 4, 200, seed=0).paths
     assert (paths == paths.round()).all()
     np.testing.assert_allclose(paths.mean(axis=(0, 1)), [0.3, 0.3, 0.3, 4], 0.03, 0.08)
     assert np.mean(paths[..., 0] == 0) == pytest.approx(stats.poisson(0.3).pmf(0), abs=0.04)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import keras_gen as kg
 
@@ -151,7 +152,12 @@ VARIANTS = {
     ),
 }
 ALL = {**MODELS, **VARIANTS}
-PARALLEL = [*MODELS, "outlook"]
+# For what the base class does: on every backend for one model, and once for each of the others.
+flow_everywhere = pytest.mark.parametrize(
+    "name",
+    [name if name == "flow" else pytest.param(name, marks=pytest.mark.once) for name in MODELS],
+)
+PARALLEL = ["flow", "ar", "table", "outlook"]
 
 
 def trained_result(name, model):

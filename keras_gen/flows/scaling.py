@@ -71,12 +71,12 @@ class Scaler:
             scaler.mixing, scaler.unmixing = axes * spreads @ axes.T, axes / spreads @ axes.T
         return scaler
 
-    def require_fit(self, name: str, x: np.ndarray, most_spreads: float) -> None:
-        """Refuse data that lies where a network in these units could not follow it."""
+    def require_fit(self, name: str, x: np.ndarray, own: "Scaler", most_spreads: float) -> None:
+        """Refuse data that lies far off in these units, and not in its `own`."""
         rows = representative_rows(x)
-        distances = np.median(np.abs(flat(self.encode(rows))), axis=0)
+        ours, least = (np.median(np.abs(each.encode(rows)), axis=0) for each in (self, own))
         unfrozen = (self.scale == 0) & (rows != self.centre).any(axis=0)
-        if (far := (distances > most_spreads) | unfrozen).any():
+        if (far := (ours > most_spreads * np.maximum(least, 1)) | unfrozen).any():
             raise ValueError(
                 f"Column {far.argmax()} of {name} is too unlike the data that this model was "
                 "scaled for. Call adapt on the new data to start afresh, or make a new model."

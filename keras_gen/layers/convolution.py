@@ -18,7 +18,7 @@ from keras_gen.seeds import generator, next_seed
 class CausalConv1D(keras.Layer):
     """y[t] = bias + Σₖ x[t - k · dilation_rate] @ kernel[-1 - k], with zeros before the start.
 
-    It equals `Conv1D(padding="causal")`, and trains several times faster on a CPU.
+    It equals `Conv1D(padding="causal")` without an activation, and suits fused loops on a CPU.
 
     Args:
         filters: The number of output channels.

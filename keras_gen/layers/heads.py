@@ -28,6 +28,8 @@ class Head(keras.Layer):
     Args:
         channels: The number of values to predict at each position.
         project: Whether a dense layer makes the parameters. If not, `call` is given them as `raw`.
+        antithetic: Whether neighbours along the first axis draw opposite noise, where the head
+            has any that is symmetric. Among paths of one series, that steadies the median.
         seed: Fixes the first weights.
 
     Shapes:
@@ -45,11 +47,17 @@ class Head(keras.Layer):
     discrete = False
 
     def __init__(
-        self, channels: int = 1, project: bool = True, seed: int | None = None, **kwargs: Any
+        self,
+        channels: int = 1,
+        project: bool = True,
+        antithetic: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
         self.channels = checks.count("channels", channels)
         self.project = project
+        self.antithetic = antithetic
         self.seed = seed
 
     def build(self, features_shape: tuple) -> None:
@@ -122,23 +130,27 @@ class Head(keras.Layer):
         z = self.standard_sample(parameters[..., 2:], rng)
         return parameters[..., 0] + np.exp(parameters[..., 1]) * z
 
+    def _paired(self, draws: np.ndarray) -> np.ndarray:
+        if self.antithetic:
+            draws[1::2] = -draws[:-1:2]
+        return draws
+
     def get_config(self) -> dict[str, Any]:
-        names = ("channels", "project", "seed")
+        names = ("channels", "project", "antithetic", "seed")
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 
 def _standardized(y: Tensor, parameters: Tensor) -> Tensor:
-    return (y - parameters[..., 0]) * ops.exp(-parameters[..., 1])
+    return (_shaped(y, parameters) - parameters[..., 0]) * ops.exp(-parameters[..., 1])
+
+
+def _shaped(y: Tensor, parameters: Tensor) -> Tensor:
+    """Without its axis of channels, `y` would be broadcast against the whole batch."""
+    return ops.reshape(ops.cast(y, "float32"), ops.shape(parameters[..., 0]))
 
 
 def _gaussian_loss(z: Tensor) -> Tensor:
     return 0.5 * ops.square(z) + _LOG_ROOT_2PI
-
-
-def _antithetic(draws: np.ndarray) -> np.ndarray:
-    """Each odd row takes the opposite of its neighbour's draw, which steadies the median."""
-    draws[1::2] = -draws[:-1:2]
-    return draws
 
 
 def _pick(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -148,7 +160,7 @@ def _pick(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 @register
 class GaussianHead(Head):
-    """z is a unit Gaussian. Along the first axis, draws come in opposite pairs."""
+    """z is a unit Gaussian."""
 
     symmetric = True
 
@@ -156,12 +168,12 @@ class GaussianHead(Head):
         return _gaussian_loss(z)
 
     def standard_sample(self, shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return _antithetic(rng.standard_normal(shape.shape[:-1]))
+        return self._paired(rng.standard_normal(shape.shape[:-1]))
 
 
 @register
 class StudentTHead(Head):
-    """z is Student's t, with 2.1 to 32 degrees of freedom. Draws come in opposite pairs."""
+    """z is Student's t, with 2.1 to 32 degrees of freedom."""
 
     initial_shape = (0.0,)
     symmetric = True
@@ -181,8 +193,8 @@ class StudentTHead(Head):
         # Bailey's polar method uses the same draws whatever df is, unlike `rng.standard_t`.
         df = shape[..., 0]
         radius, angle = 1 - rng.random((2, *df.shape), "float32")
-        radius = np.abs(_antithetic(radius))
-        return np.sqrt(df * (radius ** (-2 / df) - 1)) * _antithetic(np.cos(2 * np.pi * angle))
+        radius = np.abs(self._paired(radius))
+        return np.sqrt(df * (radius ** (-2 / df) - 1)) * self._paired(np.cos(2 * np.pi * angle))
 
 
 @register
@@ -201,7 +213,7 @@ class MixtureHead(Head):
         logits, *rest = np.split(shape, 3, axis=-1)
         chosen = _pick(logits, rng)[..., None]
         mean, log_scale = (np.take_along_axis(part, chosen, -1)[..., 0] for part in rest)
-        noise = _antithetic(rng.standard_normal(mean.shape))
+        noise = self._paired(rng.standard_normal(mean.shape))
         return mean + np.exp(np.clip(log_scale, -6, 3)) * noise
 
     def mean(self, parameters: np.ndarray) -> np.ndarray:
@@ -227,7 +239,9 @@ class NegativeBinomialHead(Head):
 
     def loss(self, y: Tensor, parameters: Tensor, noise: Tensor = None) -> Tensor:
         _, mean, size, offset, unit = ops.unstack(parameters, 5, axis=-1)
-        count = ops.stop_gradient(ops.maximum(ops.round(unit * (offset + y)), 0.0))
+        count = ops.stop_gradient(
+            ops.maximum(ops.round(unit * (offset + _shaped(y, parameters))), 0.0)
+        )
         choices = ops.lgamma(size) + ops.lgamma(count + 1) - ops.lgamma(count + size)
         return choices + size * ops.log1p(mean / size) + count * ops.log1p(size / mean)
 
@@ -335,8 +349,7 @@ class NegativeLogLikelihood(keras.Loss):
             )
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        y = ops.reshape(y_true, ops.shape(y_pred[..., 0]))
-        return ops.mean(self.head.loss(y, y_pred), axis=-1)
+        return ops.mean(self.head.loss(y_true, y_pred), axis=-1)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"head": keras.saving.serialize_keras_object(self.head)}

@@ -59,6 +59,11 @@ class GenerativeModel(StatefulModel[State]):
         """The pieces that a generator gave, as one data set."""
         if isinstance(parts[0], pd.DataFrame):
             return pd.concat(parts, ignore_index=True)
+        if np.ndim(parts[0]) < 2:
+            raise ValueError(
+                f"Each part must hold several rows; got shape {tuple(np.shape(parts[0]))}. "
+                "Batch the dataset, or give one column the shape (n, 1)."
+            )
         return np.concatenate(parts)
 
     def adapt(self, x: Any) -> None:
@@ -99,7 +104,7 @@ class GenerativeModel(StatefulModel[State]):
             more_axes = [None] * (len(losses.shape) - len(sample_weight.shape))
             losses = losses * ops.cast(sample_weight, losses.dtype)[..., *more_axes]
         losses = losses + sum(ops.sum(ops.cast(penalty, "float32")) for penalty in self.losses)
-        return _Mean(dtype="float32")(losses, losses)
+        return _Mean(name="mean", dtype="float32")(losses, losses)
 
     def loss_on(self, dataset: SeededDataset, losses: Function) -> Callable[[], float]:
         """A function that gives the mean of `losses(x, y, y_pred)` at the weights of its time."""
@@ -166,6 +171,7 @@ class GenerativeModel(StatefulModel[State]):
                     self._compile_with(plan.optimizer(steps, decays))
                 if not self.optimizer.built:
                     self.optimizer.build(self.trainable_variables)
+            self.progress = self.progress.between_fits()  # a checkpoint holds another fit's best
             if plan.selection:
                 callbacks.insert(0, KeepBest(plan.selection, self.progress, may_stop))
             kwargs.update(epochs=epochs, steps_per_epoch=steps_per_epoch, verbose=verbose)
@@ -259,7 +265,7 @@ class GenerativeModel(StatefulModel[State]):
                 devices.forget_restored_epoch(self)
             # On JAX, averaged weights share buffers with the optimizer, which `evaluate` frees.
             self.set_weights([np.array(weights) for weights in self.get_weights()])
-            self.progress = self.progress.finished()
+            self.progress = self.progress.between_fits()
             if plan.finish:
                 plan.finish()
         return bool(guard.interrupts)

@@ -176,6 +176,7 @@ class CausalConvAR(Forecaster[Regression]):
         data, held, first_targets = self.split(job)
         panel = self.panel(data)
         exact = "optimizer" not in self._choices and isinstance(self.loss, ShiftedMSE | None)
+        exact = exact and not self.non_trainable_weights
         factor, n_rows = self._solve(panel, rescale=self.trained) if exact else self._factor(panel)
         windows = self.batches(data, job.batch_size)
         validation = None if held is None else self.batches(held, None, first_targets)

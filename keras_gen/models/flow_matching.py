@@ -328,10 +328,9 @@ class FlowMatching(GenerativeModel[FlowState]):
         state, rows = self.state, self.batches(job.data, job.batch_size)
         if state.jumps:
             return Plan(rows, STUDENT_STEPS, STUDENT_LEARNING_RATE)
-        if self.standardize and self.trained:
-            state.scaler.require_fit("x", rows.x, MAX_SHIFT)
-            if state.conditions.scaler is not None:
-                state.conditions.scaler.require_fit("condition", rows.condition, MAX_SHIFT)
+        state.scaler.require_fit("x", rows.x, self._scaler(rows), MAX_SHIFT)
+        if state.conditions.scaler and (own := self._conditions(rows).scaler):
+            state.conditions.scaler.require_fit("condition", rows.condition, own, MAX_SHIFT)
         steps = default_steps(rows.n_rows) * (CONDITIONAL_STEPS if state.conditions.width else 1)
         if not rows.given:
             rows = rows.replace(n_batches=epoch_length(steps))

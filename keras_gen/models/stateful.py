@@ -78,6 +78,8 @@ class StatefulModel(keras.Model, Generic[State]):
         choices, compiled = self._untracked.choices, self.compiled
         with devices.device_scope(self):
             new = type(self)(**self.arguments(), name=self.name, dtype=self.dtype_policy)
+            for name in [name for name in vars(self) if name.startswith("_")]:
+                del self.__dict__[name]
             self.__dict__.update(vars(new), build=self.build)  # `build` is bound to its model
             if (
                 isinstance(optimizer := choices.get("optimizer"), keras.Optimizer)
@@ -169,7 +171,8 @@ class StatefulModel(keras.Model, Generic[State]):
 
     def arguments(self, **renamed: Any) -> dict[str, Any]:
         """The constructor's arguments. All but the `renamed` are attributes of the same name."""
-        names = inspect.signature(type(self).__init__).parameters.keys() - {"self", "kwargs"}
+        _, *parameters = inspect.signature(type(self).__init__).parameters.values()
+        names = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
         return {name: getattr(self, name) for name in sorted(names - renamed.keys())} | renamed
 
     def get_config(self) -> dict[str, Any]:
@@ -199,6 +202,8 @@ class StatefulModel(keras.Model, Generic[State]):
 
     def load_own_variables(self, store: Any) -> None:
         state, progress = saving.unpack(store["state"], self.state_type)
+        if self.built and not (self.progress.adapted or self.trained):  # built from a shape alone
+            self._unbuild()
         vars(self.progress).update(vars(progress))  # in place: the callbacks of a fit share it
         if state is None:
             return
@@ -218,6 +223,10 @@ class StatefulModel(keras.Model, Generic[State]):
             self.ensure_built()
         with atomic(filepath) as scratch:
             super().save(scratch, **kwargs)
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        with self.all_or_nothing():
+            super().load_weights(*args, **kwargs)
 
     def save_weights(self, filepath: str | Path, overwrite: bool = True, **kwargs: Any) -> None:
         """Atomic too, since a backup is written by this."""

@@ -125,19 +125,17 @@ class WaveNet(Forecaster[Architecture]):
 
     def build(self, input_shape: Any = None) -> None:
         state, rng = self.state, generator(self.seed)
-        options = {"channels": state.schema.n_channels, "project": False, "seed": self.seed}
+        options = {"channels": state.schema.n_channels, "seed": self.seed}
+        options.update(project=False, antithetic=True)
         self.blocks = Blocks(
             state, self._new_head(state.head, **options), rng, dtype=self.dtype_policy
         )
         self.outlook = state.analogs and Outlook(state.analogs, rng)
 
     def load_own_variables(self, store: Any) -> None:
-        with self.all_or_nothing():
-            super().load_own_variables(store)
-            if self.built and self.blocks.bounded != self.state.bounded:
-                raise ValueError(
-                    "These weights are of another network: load them into a new WaveNet."
-                )
+        super().load_own_variables(store)
+        if self.built and self.blocks.bounded != self.state.bounded:
+            raise ValueError("These weights are of another network: load them into a new WaveNet.")
 
     def call(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
         """For one of `batches`: the head's `"parameters"` of each change, and `"outlook"`."""
@@ -161,10 +159,11 @@ class WaveNet(Forecaster[Architecture]):
     ) -> Tensor:
         """The head's loss of each next value. The outlook's is trained on, but not reported."""
         losses = self.blocks.head.loss(y, y_pred["parameters"], x["noise"])
+        losses = losses if sample_weight is None else losses * sample_weight
         if "outlook" in y_pred:
             extra = outlook_loss(x["outlook"], y_pred["outlook"])
             losses = losses + (extra - ops.stop_gradient(extra))
-        return self.reduce_loss(losses, sample_weight)
+        return self.reduce_loss(losses)
 
     def compute_metrics(self, x: Any, y: Tensor, y_pred: Any, sample_weight: Tensor = None) -> Any:
         """Compiled metrics compare each change with its predicted location."""

@@ -21,8 +21,8 @@ class Progress:
     best_weights: list[np.ndarray] = field(default_factory=list)
     epochs_since_best: int = 0
 
-    def finished(self) -> "Progress":
-        return Progress(self.adapted, True, self.steps)
+    def between_fits(self) -> "Progress":
+        return Progress(self.adapted, self.trained, self.steps)
 
 
 def check_format(version: Any) -> None:

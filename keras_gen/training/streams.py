@@ -34,14 +34,18 @@ class Stream:
     @property
     def has_batches(self) -> bool:
         """Whether the items are `(inputs, targets)`, for Keras to take as they are."""
-        listed = isinstance(self.first, list) and hasattr(self.items, "batch_sampler")
-        return isinstance(self.first, tuple | Mapping) or listed
+        return isinstance(self.first, Mapping) or (self._is_wrapped and len(self.first) > 1)
+
+    @property
+    def _is_wrapped(self) -> bool:
+        """A torch loader gives lists where others give tuples."""
+        return isinstance(self.first, list if hasattr(self.items, "batch_sampler") else tuple)
 
     def parts(self, most: int | None) -> list[Any]:
         """The first `most` items, which are pieces of plain data."""
         parts, size = [], 0
         for part in itertools.islice(self.items, most):
-            parts.append(part)
+            parts.append(part := part[0] if self._is_wrapped else part)
             if (size := size + math.prod(np.shape(part))) > _MOST_VALUES:
                 raise ValueError(
                     f"The generator gave over {_MOST_VALUES:,} values. If it is endless, pass "
