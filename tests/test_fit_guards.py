@@ -5,6 +5,7 @@ import random
 import signal
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial import KDTree
 
@@ -273,6 +274,24 @@ def test_sample_weights_shift_the_distribution(make):
     model.fit(x, sample_weight=np.exp(x[:, 0] / 2), epochs=5, verbose=0)  # tilted to N(1/2, 1)
     samples = np.array(model.sample(4000, seed=0))
     assert (samples.mean(), samples.std()) == pytest.approx((0.5, 1), abs=0.1)
+
+
+@once
+def test_a_table_of_counts_keeps_its_shares():
+    cells = pd.MultiIndex.from_product([list("abcd"), list("xyz")])
+    counts = pd.Series(np.random.default_rng(0).integers(1, 20, 12) ** 2, cells)
+    model = kg.TabularFlow(n_units=32, seed=0)
+    model.fit(cells.to_frame(index=False), sample_weight=counts, verbose=0)
+    shares = model.sample(10_000, seed=0).value_counts(normalize=True).reindex(cells, fill_value=0)
+    np.testing.assert_allclose(shares, counts / counts.sum(), atol=0.02)
+
+
+@once
+def test_holding_rows_out_loses_no_heavy_row_and_keeps_its_share():
+    weights = np.where(np.arange(100) < 10, 21.0, 1.0)
+    kept, held = kg.CouplingDataset(np.arange(100.0), 5000, seed=0, sample_weight=weights).split(45)
+    assert held[0][0]["x_1"].min() >= 10
+    assert np.mean(kept[0][0]["x_1"] < 10) == pytest.approx(0.7, abs=0.03)
 
 
 @once

@@ -172,9 +172,8 @@ def test_hutchinson_and_the_adaptive_solver_agree_with_the_exact_density():
     flow = zoo.trained("flow")
     x = flow.sample(10, seed=0)
     exact = flow.log_prob(x, steps=40)
-    np.testing.assert_allclose(
-        flow.log_prob(x, 40, divergence="hutchinson", probes=2000), exact, atol=0.03
-    )
+    estimate = flow.log_prob(x, 2, divergence="hutchinson", probes=10_000)
+    np.testing.assert_allclose(estimate, flow.log_prob(x, 2), atol=0.03)
     np.testing.assert_allclose(flow.log_prob(x, solver="dopri5"), exact, atol=0.01)
 
 

@@ -57,6 +57,7 @@ LEAST_STEPS = 2000  # dependence between categories takes that long, however few
 NARROW_STEPS, WIDE_STEPS = 1.8, 0.95  # times a flow's budget: narrow tables show finer detail
 NARROW_GIVEN, WIDE_GIVEN = 0.25, 0.5  # of rows with given columns: few columns have few patterns
 DECAY_ROWS, MOST_DECAY = 240, 2.0  # decay is this over the rows, so that few are not memorised
+CELLS_PER_ROW = 2  # weighted rows that cover half of all combinations are a cross-tabulation
 TOLERANCE, PATIENCE = 0.015, 5  # the noise of the held-out loss; epochs
 # Sampling
 SOLVER_STEPS = 12  # a few more than a flow, since categories settle abruptly
@@ -221,6 +222,8 @@ class TabularFlow(GenerativeModel[TableState]):
         steps, decay = max(int(steps), LEAST_STEPS), min(DECAY_ROWS / rows.n_rows, MOST_DECAY)
         rows = rows.replace(n_batches=epoch_length(steps))
         few = rows.n_rows * encoding.n_slots < self.count_params()
+        if rows.totals is not None and encoding.n_combinations <= CELLS_PER_ROW * job.data.n_rows:
+            few, decay = False, 0.0  # a table of counts: its weights are all there is to learn
         rows, validation, watched = hold_out(rows, self.held_out(job), job.validation_split, few)
         selection = watched and Selection(self.loss_on(watched, self._nats), TOLERANCE, PATIENCE)
         return Plan(rows, steps, LEARNING_RATE, decay, validation=validation, selection=selection)

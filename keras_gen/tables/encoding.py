@@ -1,6 +1,7 @@
 """A table as the flow sees it: normal scores, then one-hot categories, then one-hot gap flags."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +59,11 @@ class Encoding:
     @property
     def n_slots(self) -> int:
         return len(self.valued) + len(self.flagged)
+
+    @property
+    def n_combinations(self) -> float:
+        """How many different rows there could be."""
+        return math.inf if self.numeric else math.prod(self.level_counts)
 
     def check_size(self) -> None:
         if not self.valued:

@@ -9,6 +9,7 @@ from keras_gen import checks
 from keras_gen.training.batches import SeededDataset
 
 _VALUES_PER_DRAW = 2**15
+_HEAVY = 2  # times the mean weight; fewer than half of the rows can be
 
 
 class RowDataset(SeededDataset):
@@ -43,12 +44,21 @@ class RowDataset(SeededDataset):
         if n_held >= self.n_rows:
             raise ValueError(f"validation_split leaves none of the {self.n_rows} rows to train on.")
         order = np.random.default_rng(0).permutation(self.n_rows)
-        kept, held = (self._only(np.sort(part)) for part in (order[n_held:], order[:n_held]))
+        weights = None if self.totals is None else np.diff(self.totals, prepend=0)
+        if weights is not None:
+            # No other row could stand in for a heavy one. Light ones take over each other's weight.
+            light = weights <= _HEAVY * weights.mean()
+            order, n_held = (
+                order[np.argsort(~light[order], kind="stable")],
+                min(n_held, light.sum() - 1),
+            )
+            weights[light] *= weights[light].sum() / weights[order[n_held : light.sum()]].sum()
+        kept, held = (self._only(np.sort(p), weights) for p in (order[n_held:], order[:n_held]))
         return kept, held.for_validation()
 
-    def _only(self, places: np.ndarray) -> Self:
+    def _only(self, places: np.ndarray, weights: np.ndarray | None) -> Self:
         rows = places if self.rows is None else self.rows[places]
-        totals = None if self.totals is None else np.diff(self.totals, prepend=0)[places].cumsum()
+        totals = None if weights is None else weights[places].cumsum()
         return self.replace(n_rows=len(places), rows=rows, totals=totals)
 
 
