@@ -349,7 +349,8 @@ asked, function = [], tf.function
 tf.function = lambda *a, **k: asked.append(k.get("jit_compile")) or function(*a, **k)
 for _ in range(2):
     asked.clear()
-    zoo.MODELS["ar"].trained(), zoo.VARIANTS["mlp"].trained().sample(2)
+    zoo.MODELS["ar"].trained()
+    zoo.kg.load(zoo.ROOT / "tests/fixtures/format_2/mlp.keras").sample(2)
     print(any(asked))
     tf.config.experimental.enable_op_determinism()
 """

@@ -22,6 +22,7 @@ def test_the_tutorials_flow_and_wavenet_are_plain_models_that_learn():
     points, tree = names["points"], KDTree(names["points"])
     blob = np.random.default_rng(0).multivariate_normal(points.mean(0), np.cov(points.T), 5000)
     assert tree.query(names["samples"])[0].mean() < 0.6 * tree.query(blob)[0].mean()
+    assert KDTree(names["samples"]).query(points)[0].max() < 0.6
     truth = names["sunspots"][-22:]
     assert np.abs(names["middle"] - truth).mean() < np.abs(truth.median() - truth).mean()
     assert truth.between(names["low"], names["high"]).mean() > 0.5

@@ -229,17 +229,12 @@ class GenerativeModel(StatefulModel[State]):
         """Keras' `fit`, as fast as the callbacks allow. Returns whether it was interrupted."""
         data, steps = plan.batches, 1
         ours = getattr(type(data), "__getitem__", None) is SeededDataset.__getitem__
-        if (
-            length
-            and isinstance(data, keras.utils.PyDataset)
-            and not any(map(needs_every_batch, callbacks))
-        ):
-            steps = fusion.steps_per_call(self, length, data[0])
+        can_fuse = length and isinstance(data, keras.utils.PyDataset)
+        if can_fuse and not any(map(needs_every_batch, callbacks)):
+            steps = fusion.steps_per_call(self, length or 1, data[0])
         steps = self._choices.get("steps_per_execution", steps)
-        guard, functions = (
-            Guard(self.progress, steps),
-            self._untracked.functions.setdefault("fused", {}),
-        )
+        guard = Guard(self.progress, steps)
+        functions = self._untracked.functions.setdefault("fused", {})
         callbacks, self._untracked.validation = [guard, *callbacks], plan.validation
         # Once more, since the network and the optimizer may be new.
         with self.all_or_nothing(), guard.deferring_interrupts():
