@@ -4,25 +4,27 @@ import argparse
 import math
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from measuring import in_process, timed
+from ours import founding_flow
 
 import keras_gen as kg
 
-# For each trick: the job in which it counts most, and the backends on which it is used.
+# For each trick: the backends on which it is used, and the job in which it counts most there.
 TRICKS = {
-    "fused steps": ("points", ("jax", "tensorflow", "torch")),
-    "XLA loop": ("points", ("tensorflow",)),
-    "replay": ("points", ("torch",)),
-    "flat update": ("points", ("torch",)),
-    "sine": ("points", ("jax", "tensorflow")),
-    "ELU": ("classic", ("jax", "tensorflow")),
-    "convolution": ("digits", ("jax", "tensorflow")),
+    "fused steps": {"jax": "founding", "tensorflow": "points", "torch": "points"},
+    "XLA loop": {"tensorflow": "founding"},
+    "replay": {"torch": "points"},
+    "flat update": {"torch": "points"},
+    "sine": {"jax": "points", "tensorflow": "points"},
+    "ELU": {"jax": "founding"},
+    "convolution": {"jax": "digits", "tensorflow": "digits"},
 }
 
 
-def _take_out(trick: str) -> None:
+def _without(trick: str) -> Any:
     from keras import ops
 
     from keras_gen.backend import fusion, kernels, torch_flat
@@ -36,19 +38,31 @@ def _take_out(trick: str) -> None:
         "ELU": (kernels, "elu", ops.elu),
         "convolution": (kernels, "conv", ops.conv),
     }
-    setattr(*stock[trick])
+    return mock.patch.object(*stock[trick])
 
 
-def seconds(job: str, without: str | None) -> float:
-    if without:
-        _take_out(without)
+def _seconds(job: str) -> float:
     if job == "digits":
         from sklearn.datasets import load_digits
 
         digits, flow = load_digits(), kg.FlowMatching(network="conv", seed=0)
         return timed(lambda: flow.fit(digits.images, label=digits.target, epochs=1, verbose=0))[0]
-    flow = kg.FlowMatching(network="mlp" if job == "classic" else "residual", seed=0)
+    if job == "founding":
+        return founding_flow(kg.datasets.datasaurus(10_000, seed=0), 0)[1]
+    flow = kg.FlowMatching(seed=0)
     return timed(lambda: flow.fit(kg.datasets.datasaurus(20_000, seed=0), verbose=0))[0]
+
+
+def pairs(trick: str, job: str, repeats: int) -> list[tuple[float, float]]:
+    """Seconds with the trick and without, in turns, since the speed of a machine drifts."""
+    without = _without(trick)
+
+    def pair() -> tuple[float, float]:
+        kept = _seconds(job)
+        with without:
+            return kept, _seconds(job)
+
+    return [pair() for _ in range(repeats)]
 
 
 def main() -> None:
@@ -57,17 +71,14 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     for trick in args.tricks:
-        job, backends = TRICKS[trick]
-        for backend in backends:
-            runs = [  # in turns, since the speed of a machine drifts
-                [
-                    in_process("ablations", "seconds", job, out, backend=backend)
-                    for out in (None, trick)
-                ]
-                for _ in range(args.repeats)
-            ]
-            kept, out = np.median(runs, axis=0)
-            print(f"{trick} on {backend}: {kept:.1f} s, and {out:.1f} s without", flush=True)
+        for backend, job in TRICKS[trick].items():
+            runs = np.array(
+                in_process("ablations", "pairs", trick, job, args.repeats, backend=backend)
+            )
+            ratios = runs[:, 1] / runs[:, 0]
+            print(
+                f"{trick}, {backend}: {np.median(ratios):.2f}× without", ratios.round(2), flush=True
+            )
 
 
 if __name__ == "__main__":

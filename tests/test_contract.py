@@ -77,13 +77,14 @@ def test_a_loaded_model_trains_on_like_the_original(name, tmp_path):
 def test_files_give_the_same_samples_and_loss_on_the_next_backend(tmp_path):
     other = matrix.BACKENDS[(matrix.BACKENDS.index(HERE) + 1) % 3]
     matrix.require_backend(other)
-    for name in zoo.ALL:
+    names = [name for name in zoo.ALL if HERE == "torch" or name not in zoo.SAME_NETWORK]
+    for name in names:
         zoo.trained(name).save(tmp_path / f"{name}.keras")
-    run = zoo.run_python("-m", "tests.reload", tmp_path, *zoo.ALL, backend=other)
+    run = zoo.run_python("-m", "tests.reload", tmp_path, *names, backend=other)
     assert run.returncode == 0, run.stderr
     there = np.load(tmp_path / "results.npz")
-    for name, entry in zoo.ALL.items():
-        model = zoo.trained(name)
+    for name in names:
+        model, entry = zoo.trained(name), zoo.ALL[name]
         np.testing.assert_allclose(there[name], entry.output(model), 1e-3, 1e-3, err_msg=name)
         if name in zoo.MODELS:
             assert there[f"{name} loss"] == pytest.approx(

@@ -152,6 +152,8 @@ VARIANTS = {
     ),
 }
 ALL = {**MODELS, **VARIANTS}
+# These differ from the others only in what NumPy does, so one backend is enough to train them.
+SAME_NETWORK = ("own optimizer", "bridge", "transport", "paired", "own head", "typed table")
 # For what the base class does: on every backend for one model, and once for each of the others.
 flow_everywhere = pytest.mark.parametrize(
     "name",

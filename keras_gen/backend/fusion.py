@@ -62,7 +62,7 @@ def _exchange(model: keras.Model, attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _xla_loop(model: keras.Model, steps: int) -> Callable[[Any], dict]:
-    """Keras loops outside XLA on TensorFlow, which costs a third more on a small network."""
+    """Keras loops outside XLA on TensorFlow, which is slow on a small network."""
     import tensorflow as tf
 
     @tf.function(jit_compile=True, autograph=False)

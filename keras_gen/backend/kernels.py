@@ -21,7 +21,7 @@ def xla_on_cpu() -> bool:
 
 
 def elu(x: Tensor) -> Tensor:
-    return _elu_by_exp(x) if xla_on_cpu() else ops.elu(x)
+    return _elu_by_exp(x) if NAME == "jax" and on_cpu() else ops.elu(x)
 
 
 @ops.custom_gradient
