@@ -19,6 +19,7 @@ INNER_SHARE = 0.2  # if the shorter one has this share of its log odds: a mere h
 LAGS = 3  # enough for a cycle on top of a random walk
 MEMORY = 16  # one more regressor is the mean of so many values, for a walk hidden in noise
 STRENGTHS = 4.0 ** np.arange(7)  # Zellner's g: the pattern's variance over that of its estimate
+MOST_CHANGE, LARGE_CHANGE = 2, 0.98  # so many times that quantile: a jump would hide a season
 MOST_VALUES, MOST_SERIES = 1200, 24  # three years of days; more would only cost time
 
 
@@ -62,6 +63,9 @@ def _regression(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Centred `(series, time, columns)`: time, lags, their mean, value. And which are known."""
     times = np.arange(values.shape[1])
     filled = np.array([np.interp(times, times[np.isfinite(v)], v[np.isfinite(v)]) for v in values])
+    changes = np.diff(filled, prepend=filled[:, :1])
+    most = MOST_CHANGE * np.quantile(np.abs(changes), LARGE_CHANGE, axis=1, method="lower")[:, None]
+    filled = np.where(most > 0, changes.clip(-most, most), changes).cumsum(axis=1)
     windows = np.lib.stride_tricks.sliding_window_view(filled, LAGS + 1, axis=1)
     trend = np.broadcast_to(times[LAGS:, None] / len(times), (*windows.shape[:2], 1))
     sums = np.pad(filled, [(0, 0), (1, 0)]).cumsum(axis=1)
