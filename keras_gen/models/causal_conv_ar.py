@@ -17,17 +17,15 @@ from keras_gen.layers.initializers import dense
 from keras_gen.models.forecaster import Forecaster, panel_of
 from keras_gen.seeds import generator
 from keras_gen.series.alignment import ShiftedMSE
-from keras_gen.series.linear import batches, least_squares, paths, statistics
+from keras_gen.series.linear import batches, least_squares, paths, shrinkage, statistics
 from keras_gen.series.linear import design as designing
 from keras_gen.series.linear.least_squares import Design
-from keras_gen.series.linear.statistics import Estimate, Statistics
+from keras_gen.series.linear.statistics import Estimate, Posterior, Statistics
 from keras_gen.series.panel import Panel, Schema
+from keras_gen.series.seasons import find_season
 from keras_gen.series.windows import WindowDataset
 from keras_gen.training.plan import Job, Plan
 
-# The longest order that "auto" tries
-SEASONS, HOURLY_SEASONS = 2, 7  # to look back over: hourly data has a week too
-MOST_SEASONAL_ORDER = 200  # unless one season is longer: the cost grows with its square
 # Gradient descent, for an optimizer or a loss of the user's own
 STEPS, LEARNING_RATE = 2000, 0.05  # enough for Adam on standardised data away from a unit root
 
@@ -46,13 +44,18 @@ class CausalConvAR(Forecaster[Regression]):
     `solve`, and `fit` with the default optimizer, give exact least squares. With an optimizer of
     your own, `fit` descends from random weights.
 
+    With all arguments but `criterion` and `season` left alone, least squares is kept only for long
+    stationary series. Others are shrunk toward simple forecasts, in logs where those fit better:
+    `statistics()` says which. In both cases the noise of the paths follows recent volatility.
+
     Args:
-        order: The number of lags, or "auto" to choose it by `criterion` at the first fit.
+        order: The number of lags, or "auto" to choose it at the first fit.
         intercept: Whether there is a constant term.
         standardize: Whether the kernel works on rescaled data. Results are in the user's units.
         max_order: The largest order that "auto" tries; chosen from the data if None.
-        criterion: "bic" or "aic".
-        season: Steps in a cycle, which "auto" then reaches past. By default from the dates.
+        criterion: "bic" or "aic", which chooses the order for least squares.
+        season: Steps in a cycle, which "auto" then reaches past. By default from the dates, or
+            else from the values.
         seed: Fixes the first weights and the order of the batches.
     """
 
@@ -87,18 +90,41 @@ class CausalConvAR(Forecaster[Regression]):
     def adapt(self, x: Any, **keywords: Any) -> None:
         """Start afresh, with the scaling, the pooling and the order that suit this data."""
         panel = panel_of(x, **keywords)
-        self.restart(Regression(panel.schema, self._design(panel, self.given_order)))
-
-    def _design(self, panel: Panel, order: int | None) -> Design:
         designing.require_no_gaps(panel)
-        season = self.season or panel.season
-        seasons = HOURLY_SEASONS if season == 24 else SEASONS
-        most = order or self.max_order
-        most = most or designing.longest_order(panel, season, seasons, MOST_SEASONAL_ORDER)
+        # Each of these asks for plain least squares, as do the user's own windows and descent.
+        plain = self.given_order or self.max_order or not (self.use_intercept and self.standardize)
+        if plain or isinstance(x, WindowDataset) or not self._is_solved:
+            design = self._plain_design(panel, self.given_order)
+        else:
+            design = designing.automatic_design(panel, self._season(panel), self.criterion)
+        self.restart(Regression(panel.schema, design))
+
+    def _season(self, panel: Panel) -> int:
+        dated = panel.spacing and panel.spacing.unit != "number"
+        return self.season or (panel.season if dated else find_season(panel))
+
+    def _plain_design(self, panel: Panel, order: int | None) -> Design:
+        most = order or self.max_order or designing.longest_order(panel, self._season(panel))
         design = designing.choose_design(panel, most, self.use_intercept, self.standardize)
         if order:
             return design
         return designing.with_best_order(design, panel, self.criterion, bool(self.max_order))
+
+    def _rescaled(self, panel: Panel) -> Design:
+        """The design for new data: the same order and kind, in the units of that data."""
+        old = self.state.design
+        if old.transform:
+            return designing.shrunk_design(panel, old.order, old.transform.season)
+        new = self._plain_design(panel, old.order)
+        return dataclasses.replace(new, follows_volatility=old.follows_volatility)
+
+    @property
+    def _is_solved(self) -> bool:
+        """Whether `fit` solves, or else descends."""
+        ours = "optimizer" not in self._choices and isinstance(
+            getattr(self, "loss", None), ShiftedMSE | None
+        )
+        return ours and not self.non_trainable_weights
 
     @property
     def order(self) -> int | str:
@@ -163,6 +189,10 @@ class CausalConvAR(Forecaster[Regression]):
     ) -> WindowDataset:
         panel, design = self.panel(x, **keywords), self.state.design
         designing.require_no_gaps(panel)
+        if design.transform:
+            paddings = design.transform.paddings(panel, design.order)
+            paddings *= not isinstance(x, WindowDataset)  # its windows are cut already
+            panel, first_targets = design.transform.apply(panel, paddings), first_targets + paddings
         panel.require_length(design.order + 1, f"order {design.order}")
         if not isinstance(x, WindowDataset):
             sizes = batch_size, self.seed, first_targets, replica_count(self)
@@ -175,24 +205,26 @@ class CausalConvAR(Forecaster[Regression]):
     def plan(self, job: Job) -> Plan:
         data, held, first_targets = self.split(job)
         panel = self.panel(data)
-        exact = "optimizer" not in self._choices and isinstance(self.loss, ShiftedMSE | None)
-        exact = exact and not self.non_trainable_weights
-        factor, n_rows = self._solve(panel, rescale=self.trained) if exact else self._factor(panel)
+        exact = self._is_solved
+        if exact:
+            self._solve(panel, rescale=self.trained)
         windows = self.batches(data, job.batch_size)
         validation = None if held is None else self.batches(held, None, first_targets)
         if exact:  # Nothing is left to descend: one pass gives the losses, and runs the callbacks.
             finish = functools.partial(self.set_weights, self.get_weights())  # averaging rounds
             return Plan(windows, len(windows), 0.0, validation=validation, finish=finish)
 
+        regression = self._regression(panel)
+
         def record() -> None:
-            self._record(panel, factor, n_rows, self._kernel_weights())
+            self._record(*regression, self._kernel_weights())
 
         if self.state.estimate is None:  # so that a model saved in mid-fit can forecast
             record()
         return Plan(windows, STEPS, LEARNING_RATE, validation=validation, finish=record)
 
     def solve(self, series: Any, **keywords: Any) -> "CausalConvAR":
-        """Put the exact least-squares answer in the kernel. Keywords are those of `fit`."""
+        """Put the exact answer in the kernel. Keywords are those of `fit`."""
         panel, is_new = self.panel(series, **keywords), self.schema is None
         with self.all_or_nothing():
             if is_new:
@@ -201,25 +233,40 @@ class CausalConvAR(Forecaster[Regression]):
             self._solve(panel, rescale=not is_new)
         return self
 
-    def _solve(self, panel: Panel, rescale: bool) -> tuple[np.ndarray, int]:
+    def _solve(self, panel: Panel, rescale: bool) -> None:
+        designing.require_no_gaps(panel)
         if rescale:
-            self.set_state(Regression(panel.schema, self._design(panel, self.state.design.order)))
-        (factor, n_rows), variables = self._factor(panel), self.weights
-        weights = least_squares.solution(factor, self.state.design.n_regressors)
+            self.set_state(Regression(panel.schema, self._rescaled(panel)))
+        design, variables, posterior = self.state.design, self.weights, None
+        prepared, factor, n_rows = self._regression(panel)
+        if design.transform:
+            sizes = n_rows, len(panel.series)
+            weights, posterior = shrinkage.solution(design, design.transform.season, factor, *sizes)
+        else:
+            weights = least_squares.solution(factor, design.n_regressors)
         ends = np.cumsum([np.prod(v.shape[:-1], dtype=int) for v in variables])
         parts = np.split(weights[self._row_order()].astype("float32"), ends[:-1])
         self.set_weights([part.reshape(v.shape) for part, v in zip(parts, variables)])
-        self._record(panel, factor, n_rows, weights)
-        return factor, n_rows
+        self._record(prepared, factor, n_rows, weights, posterior)
 
-    def _factor(self, panel: Panel) -> tuple[np.ndarray, int]:
-        designing.require_no_gaps(panel)
-        factor, counts = self.state.design.factor(panel)
-        designing.require_rows(self.state.design, counts.sum())
-        return factor, int(counts.sum())
+    def _regression(self, panel: Panel) -> tuple[Panel, np.ndarray, int]:
+        """The prepared series, the factor of their design, and its number of rows."""
+        design = self.state.design
+        prepared = design.prepared(panel)
+        factor, counts = design.factor(prepared)
+        if not design.transform:
+            designing.require_rows(design, counts.sum())
+        return prepared, factor, int(counts.sum())
 
-    def _record(self, panel: Panel, factor: np.ndarray, n_rows: int, weights: np.ndarray) -> None:
-        estimate = statistics.estimate(self.state.design, panel, factor, n_rows, weights)
+    def _record(
+        self,
+        panel: Panel,
+        factor: np.ndarray,
+        n_rows: int,
+        weights: np.ndarray,
+        posterior: Posterior | None = None,
+    ) -> None:
+        estimate = statistics.estimate(self.state.design, panel, factor, n_rows, weights, posterior)
         self.set_state(dataclasses.replace(self.state, estimate=estimate))
 
     def _row_order(self) -> np.ndarray:
@@ -274,7 +321,8 @@ class CausalConvAR(Forecaster[Regression]):
         """Each value predicted from its past. The first `order` have too little, and are NaN."""
         self.require_trained()
         panel, order = self.panel(series, **keywords), self.state.design.order
-        panel.require_length(order + 1, f"order {order}")
+        if not self.state.design.transform:
+            panel.require_length(order + 1, f"order {order}")
         results = [np.roll(part, 1, axis=0) for part in self.next_values(panel)]
         for result in results:
             result[:order] = np.nan
@@ -285,7 +333,10 @@ class CausalConvAR(Forecaster[Regression]):
         designing.require_no_gaps(panel)
         if self.state.schema.n_covariates and np.isnan(panel.series[0].covariates).all():
             raise ValueError("The model uses covariates: pass them as covariates=.")
-        return self.state.design.next_values(panel, self._best_weights())
+        design = self.state.design
+        parts = design.next_values(design.prepared(panel, robust=False), self._best_weights())
+        parts = [part[-length:] for part, length in zip(parts, panel.lengths)]
+        return [np.exp(p, out=p, where=logs) for p, logs in zip(parts, design.logged(panel))]
 
     def simulate(
         self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
@@ -297,4 +348,5 @@ class CausalConvAR(Forecaster[Regression]):
 
     def check_history(self, panel: Panel) -> None:
         designing.require_no_gaps(panel)
-        panel.require_length(self.state.design.order, f"order {self.order}")
+        if not self.state.design.transform:  # which pads
+            panel.require_length(self.state.design.order, f"order {self.order}")

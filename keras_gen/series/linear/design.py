@@ -1,14 +1,36 @@
 """Choose the scaling, the pooling and the order of an autoregression from its data."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
 
 from keras_gen import checks
-from keras_gen.series.linear import least_squares
+from keras_gen.series.linear import least_squares, shrinkage
 from keras_gen.series.linear.least_squares import Design
+from keras_gen.series.linear.statistics import growth
+from keras_gen.series.linear.transform import (
+    LATEST,
+    LEAST_AFTER_SHIFT,
+    Transform,
+    suits_logs,
+    without_spikes,
+)
 from keras_gen.series.panel import Panel
+from keras_gen.series.seasons import find_season
 from keras_gen.series.units import centre_and_scale, stride_for
+
+SEASONS, HOURLY_SEASONS = 2, 7  # that least squares may look back over: hourly data has a week too
+SHRUNK_SEASONS = 7  # shrinkage makes a long past cheap
+MOST_SEASONAL_ORDER = 200  # unless one season is longer: the cost grows with its square
+LEAST_SEASONS = 1.5  # in the longest series, to learn anything from season to season
+# Plain least squares is kept where it needs no help
+LEAST_PLAIN_LENGTH = 100  # in fewer values the criteria miss a faint season
+CLEAR_LOG_EVIDENCE = 5.0  # nats, which series that suit levels all but never reach
+NEW_LEVEL = 4.0  # standard deviations from the mean, for a shift too recent to show in the roots
+RECENT = 20  # values, which are left out of that mean
+ROWS_PER_COEFFICIENT = 20  # then estimating adds a twentieth to the squared error
+DICKEY_FULLER = 16  # its normalised bias, which about 3% of random walks exceed
 
 
 def require_no_gaps(panel: Panel) -> None:
@@ -33,10 +55,11 @@ def require_rows(design: Design, n_rows: int, per_regressor: int = 1) -> None:
         )
 
 
-def longest_order(panel: Panel, season: int, n_seasons: int, most_seasonal: int) -> int:
-    """Schwert's rule or `n_seasons`, within what the data can bear."""
+def longest_order(panel: Panel, season: int) -> int:
+    """Schwert's rule or a few seasons, within what the data can bear."""
     total, channels = int(panel.lengths.sum()), panel.schema.n_channels
-    seasonal = min(n_seasons * season + 2, max(season + 2, most_seasonal))
+    n_seasons = HOURLY_SEASONS if season == 24 else SEASONS
+    seasonal = min(n_seasons * season + 2, max(season + 2, MOST_SEASONAL_ORDER))
     wanted = max(int(12 * (total / 100) ** 0.25), seasonal)
     bearable = min(total // (3 * channels + 2), int(panel.lengths.min()) // 2)
     return max(min(wanted, bearable, checks.MAX_ORDER // channels), 1)
@@ -46,10 +69,7 @@ def choose_design(panel: Panel, order: int, intercept: bool, standardize: bool) 
     channels = panel.schema.n_channels
     checks.count("order × channels", order * channels, 2 * checks.MAX_ORDER)
     panel.require_length(order + 1, f"order {order}")
-    stride = stride_for(int(panel.lengths.sum()))
-    parts = [(s.values[::stride], s.covariates[::stride], s.static) for s in panel.series]
-    rows = np.vstack([np.hstack([v, c, np.tile(s, (len(v), 1))]) for v, c, s in parts])
-    centre, scale = centre_and_scale(rows, intercept)
+    centre, scale = _overall_units(panel, intercept)
     if not standardize:
         return Design(order, intercept, 0 * centre, 0 * scale + 1, channels)
     pooled = Design(order, intercept, centre, scale, channels)
@@ -57,6 +77,13 @@ def choose_design(panel: Panel, order: int, intercept: bool, standardize: bool) 
         return pooled
     separate = dataclasses.replace(pooled, per_series=True)
     return min(pooled, separate, key=lambda design: _bic_in_user_units(design, panel))
+
+
+def _overall_units(panel: Panel, centred: bool) -> tuple[np.ndarray, np.ndarray]:
+    stride = stride_for(int(panel.lengths.sum()))
+    parts = [(s.values[::stride], s.covariates[::stride], s.static) for s in panel.series]
+    rows = np.vstack([np.hstack([v, c, np.tile(s, (len(v), 1))]) for v, c, s in parts])
+    return centre_and_scale(rows, centred)
 
 
 def _bic_in_user_units(design: Design, panel: Panel) -> float:
@@ -79,3 +106,65 @@ def with_best_order(design: Design, panel: Panel, criterion: str, given_limit: b
         design = dataclasses.replace(design, order=design.order // 2)
     require_rows(design, n_rows, per_regressor=1 + (design.order > 1))
     return dataclasses.replace(design, order=least_squares.best_order(design, panel, criterion))
+
+
+def automatic_design(panel: Panel, season: int, criterion: str) -> Design:
+    """Plain least squares for long stationary series, and otherwise shrinkage."""
+    if panel.lengths.min() >= LEAST_PLAIN_LENGTH and _is_tame(panel, season):
+        with contextlib.suppress(ValueError):  # gaps can leave too few rows
+            plain = choose_design(panel, longest_order(panel, season), True, True)
+            plain = with_best_order(plain, panel, criterion, given_limit=False)
+            misses_season = plain.order < season and find_season(panel) > 1
+            if not misses_season and _needs_no_shrinkage(plain, panel):
+                return dataclasses.replace(plain, follows_volatility=True)
+    longest, channels = int(panel.lengths.max()), panel.schema.n_channels
+    season = season if longest >= LEAST_SEASONS * season else 1
+    most = min(longest // 2, MOST_SEASONAL_ORDER // channels)
+    level_lags = min(shrinkage.LEVEL_LAGS, season - 1) or shrinkage.LEVEL_LAGS
+    order = max(min(level_lags, most), 1)
+    if season > 1:
+        order = level_lags + season * max(min(SHRUNK_SEASONS, (most - level_lags) // season), 1)
+    return shrunk_design(panel, order, season)
+
+
+def shrunk_design(panel: Panel, order: int, season: int) -> Design:
+    channels, many = panel.schema.n_channels, len(panel.series) > 1
+    checks.count("order × channels", order * channels, 2 * checks.MAX_ORDER)
+    transform = Transform(season, None if many else suits_logs(panel.series[0].values, season))
+    design = Design(order, True, np.zeros(0), np.zeros(0), channels, many, True, transform)
+    prepared = design.prepared(panel)
+    centre, scale = _overall_units(prepared, True)
+    changes = np.array([design.mean_change(one.values) for one in prepared.series])
+    spreads = np.array([centre_and_scale(one.values)[1] for one in prepared.series])
+    ratio = max(float(np.median(spreads / changes)), 1.0) if many else 1.0
+    scale[:channels] = ratio * changes.mean(axis=0)
+    return dataclasses.replace(design, centre=centre, scale=scale, changes_in_scale=ratio)
+
+
+def _is_tame(panel: Panel, season: int) -> bool:
+    """Whether most series have no spike, no new level, and noise that ignores their level."""
+
+    def jumps(x: np.ndarray) -> bool:
+        earlier, latest = x[:-RECENT], x[-LEAST_AFTER_SHIFT:]
+        if not len(earlier):
+            return True
+        moved = np.abs(latest.mean() - earlier.mean()) > NEW_LEVEL * earlier.std()
+        return bool(moved or (without_spikes(x) != x).any())
+
+    def wild(values: np.ndarray) -> bool:
+        known = (channel[np.isfinite(channel)] for channel in values.T)
+        return any(map(jumps, known)) or any(suits_logs(values, season, CLEAR_LOG_EVIDENCE))
+
+    return bool(np.mean([wild(one.values[-LATEST:]) for one in panel.series]) < 0.5)
+
+
+def _needs_no_shrinkage(design: Design, panel: Panel) -> bool:
+    """Whether there are rows enough, and the augmented Dickey-Fuller test rejects a unit root."""
+    factor, counts = design.factor(panel)
+    weights = least_squares.solution(factor, design.n_regressors)
+    lags = design.lag_matrices(weights)
+    pull = np.abs(1 - np.linalg.eigvals(lags.sum(axis=0))).min()
+    delay = np.abs(1 + np.linalg.eigvals(np.tensordot(np.arange(design.order), lags, 1))).max()
+    statistic = np.median(counts) * pull / max(delay, 1)
+    enough = counts.sum() >= ROWS_PER_COEFFICIENT * design.n_regressors
+    return bool(enough and statistic > DICKEY_FULLER and growth(design, weights) < 1)

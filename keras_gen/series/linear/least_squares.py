@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from keras_gen.series.linear.transform import Transform
 from keras_gen.series.panel import Panel
-from keras_gen.series.units import centre_and_scale
+from keras_gen.series.units import centre_and_scale, stride_for
 
 _CHUNK_VALUES = 2**17
 _WELL_CONDITIONED = 1e5
 CRITERIA = ("aic", "bic")
+UNSEEN_CHANGE = 0.15  # of its level: the guess for a series too short to have changed
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,21 @@ class Design:
     scale: np.ndarray
     n_channels: int
     per_series: bool = False  # whether each series has a centre and a scale of its own
+    follows_volatility: bool = False  # whether the noise of paths does
+    transform: Transform | None = None  # of the series; with one, the estimate is shrunk
+    changes_in_scale: float = 0.0  # if set, a series' own scale is so many of its mean changes
+
+    def logged(self, panel: Panel) -> np.ndarray:
+        """`(series, channels)`: whether the regression is on logs."""
+        if self.transform is None:
+            return np.zeros((len(panel.series), self.n_channels), bool)
+        return self.transform.logged(panel)
+
+    def prepared(self, panel: Panel, robust: bool = True) -> Panel:
+        """The series that are regressed, which the other methods take."""
+        if self.transform is None:
+            return panel
+        return self.transform.apply(panel, self.transform.paddings(panel, self.order), robust)
 
     @property
     def n_fixed(self) -> int:
@@ -40,9 +57,21 @@ class Design:
         """The centres and scales for each series, `(series, channels + covariates)`."""
         centres, scales = (np.tile(v, (len(panel.series), 1)) for v in (self.centre, self.scale))
         for index, series in enumerate(panel.series if self.per_series else []):
-            own = centre_and_scale(series.values, self.intercept)
-            centres[index, : self.n_channels], scales[index, : self.n_channels] = own
+            centre, scale = centre_and_scale(series.values, self.intercept)
+            if self.changes_in_scale:
+                scale = self.changes_in_scale * self.mean_change(series.values)
+            centres[index, : self.n_channels], scales[index, : self.n_channels] = centre, scale
         return centres, scales
+
+    def mean_change(self, values: np.ndarray) -> np.ndarray:
+        """The seasonal-naive error of prepared values, so that each series counts by its noise."""
+        lag, stride = self.transform.season if self.transform else 1, stride_for(len(values))
+        changes = np.abs(values[self.order :: stride] - values[self.order - lag : -lag : stride])
+        # One more change, for short series: a typical step, or else a share of the level
+        step = np.abs(np.diff(values[-self.order - 1 :], axis=0)).mean(axis=0)
+        level = np.where(values[-1] == 0, 1, np.abs(values[-1]))
+        total = changes.sum(axis=0) + step
+        return np.where(total > 0, total, UNSEEN_CHANGE * level) / len(changes)
 
     def blocks(self, panel: Panel) -> Iterator[tuple[int, np.ndarray]]:
         """The transposed design in consecutive pieces, each with the number of its series.

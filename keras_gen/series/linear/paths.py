@@ -2,25 +2,32 @@
 
 import numpy as np
 
-from keras_gen.series.linear import least_squares
+from keras_gen.series.linear import least_squares, volatility
 from keras_gen.series.linear.least_squares import Design
-from keras_gen.series.linear.statistics import Estimate, companion_eigenvalues
+from keras_gen.series.linear.statistics import Estimate, Posterior, growth
 from keras_gen.series.panel import Panel
 
 _MOST_DRAWS = 1000
-_PRIOR_RESIDUALS = 5
+# Paths stay within so many ranges of their history, times the root of 1 + steps / its length.
+# That is 5 standard deviations of a typical random walk, and lets a line run for 10 lengths.
+REACH = 3.0
+LEAST_REACH_SHARE = 0.5  # each path gets from this to all of it, so that they do not all meet
+LEAST_SPAN = 4.0  # standard units: a short history shows less of a range than the model learned
+USUAL_COVARIATE = 2.0  # standard deviations: one that goes further widens the reach in proportion
+LEAST_FREEDOM = 3  # of shrunk noise: with fewer, paths would have no variance
 
 
 def simulate(
     design: Design,
     estimate: Estimate,
     weights: np.ndarray,
-    history: Panel,
+    given: Panel,
     future: np.ndarray,
     n_paths: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
     order, channels, (n_series, horizon, _) = design.order, design.n_channels, future.shape
+    history, logged = design.prepared(given), design.logged(given)[:, None]
     centres, scales = (part[:, None] for part in design.units(history))
     static = np.repeat(history.static[:, None], horizon, axis=1)
     known = (np.concatenate([future, static], axis=2) - centres[..., channels:]) / scales[
@@ -30,11 +37,24 @@ def simulate(
     fixed = np.concatenate([constant, np.nan_to_num(known)], axis=2)
     centres, scales = centres[..., :channels], scales[..., :channels]
 
-    drawn, noise_factors = _posterior_draws(design, estimate, weights, n_paths, rng)
+    if estimate.posterior:  # drawing the lags would lose their unit roots
+        drawn = np.tile(weights, (n_paths, 1, 1))
+        noise_factors = _shrunk_noise(estimate, estimate.posterior, weights, n_paths, rng)
+    else:
+        drawn, noise_factors = _posterior_draws(design, estimate, weights, n_paths, rng)
     shocks = rng.standard_normal((n_paths, horizon * n_series, channels)) @ noise_factors
     shocks = shocks.reshape(n_paths, horizon, n_series, channels).transpose(0, 2, 1, 3)
-    if design.per_series:
-        shocks *= _own_noise(design, estimate, weights, history)[:, None]
+    sizes = np.ones((n_series, 1, channels))
+    if design.follows_volatility:
+        sizes = _recent_noise(design, estimate, weights, history, horizon)
+    elif design.per_series:
+        sizes = _own_noise(design, estimate, weights, history)[:, None]
+    shocks *= sizes
+    if estimate.posterior:  # the intercept is a drift, of which each path has its own
+        errors = rng.standard_normal((n_paths, n_series, channels)) @ noise_factors * sizes[:, -1]
+        shocks += _drifts(weights[0], errors, given.lengths, horizon, rng)
+        fixed[..., 0] = 0
+
     paths = np.empty((n_paths, n_series, order + horizon, channels))
     for i, series in enumerate(history.series):
         recent = (series.values[-4 * order :] - centres[i]) / scales[i]
@@ -42,11 +62,66 @@ def simulate(
     paths[:, :, order:] = fixed @ drawn[:, None, : design.n_fixed] + shocks
     lags = drawn[:, design.n_fixed :].reshape(n_paths, order, channels, channels)
     oldest_first = lags[:, ::-1].reshape(n_paths, -1, channels)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for t in range(horizon):
-            past = paths[:, :, t : t + order].reshape(n_paths, n_series, -1)
-            paths[:, :, t + order] += past @ oldest_first
-        return paths[:, :, order:].swapaxes(0, 1) * scales[:, None] + centres[:, None]
+    ranges = np.array([[f.reduce(s.values) for s in history.series] for f in (np.fmin, np.fmax)])
+    low, high = (ranges - centres[:, 0]) / scales[:, 0]
+    below, above = _reach(high - low, scales, logged, given.lengths, known)
+    shares = rng.uniform(LEAST_REACH_SHARE, 1, (n_paths, 1, 1))
+    for t in range(horizon):
+        step = paths[:, :, t + order]
+        step += paths[:, :, t : t + order].reshape(n_paths, n_series, -1) @ oldest_first
+        step.clip(low - shares * below[:, t], high + shares * above[:, t], out=step)
+    paths = paths[:, :, order:].swapaxes(0, 1) * scales[:, None] + centres[:, None]
+    return np.exp(paths, out=paths, where=logged[:, None])
+
+
+def _reach(
+    spans: np.ndarray,
+    scales: np.ndarray,
+    logged: np.ndarray,
+    lengths: np.ndarray,
+    covariates: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far below and above its history a path may go, `(series, horizon, channels)`."""
+    reach = REACH * np.sqrt(1 + np.arange(covariates.shape[1]) / lengths[:, None])
+    unusual = np.fmax.reduce(np.abs(covariates) / USUAL_COVARIATE, axis=2, initial=1)
+    reach = (reach * np.maximum.accumulate(unusual, axis=1))[..., None]
+    spans = np.maximum(spans[:, None], LEAST_SPAN)
+    in_logs = np.log1p(-reach * np.expm1(-spans * scales)) / scales  # as far in the user's units
+    return reach * spans, np.where(logged, in_logs, reach * spans)
+
+
+def _drifts(
+    drift: np.ndarray,
+    errors: np.ndarray,
+    lengths: np.ndarray,
+    horizon: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """`(paths, series, horizon, channels)`: each known only as well as a mean of the noise.
+
+    Half of them have lost half their size after 1.7 lengths of the history that showed them.
+    """
+    drifts = drift + errors / np.sqrt(lengths[:, None])
+    ages = rng.random((len(errors), 1, 1)) * np.arange(horizon) / lengths[:, None]
+    return drifts[:, :, None] * np.exp(-(ages[..., None] ** 2))
+
+
+def _shrunk_noise(
+    estimate: Estimate,
+    posterior: Posterior,
+    weights: np.ndarray,
+    n_paths: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A factor F of the noise covariance FᵀF for each path. Only its size varies."""
+    freedom = max(estimate.n_rows - posterior.n_parameters, 1)
+    products = least_squares.residual_products(estimate.factor, weights)
+    if estimate.n_rows < LEAST_FREEDOM:  # the scale is all that is known of the noise
+        products = products + np.eye(len(products))
+    variances, axes = np.linalg.eigh(products / freedom)
+    freedom = max(freedom, LEAST_FREEDOM)
+    sizes = np.sqrt(freedom / rng.chisquare(freedom, (n_paths, 1, 1)))
+    return sizes * (axes * np.sqrt(np.maximum(variances, 0)) @ axes.T)
 
 
 def _posterior_draws(
@@ -69,13 +144,9 @@ def _posterior_draws(
 
 def _damp_explosive(design: Design, weights: np.ndarray, drawn: np.ndarray) -> None:
     """A draw that grows faster than both the estimate and a random walk would swamp the mean."""
-
-    def growth(candidates: np.ndarray) -> np.ndarray:
-        return np.abs(companion_eigenvalues(design.lag_matrices(candidates))).max(axis=-1)
-
-    limit = max(float(growth(weights)), 1.0)
+    limit = max(float(growth(design, weights)), 1.0)
     lags = np.repeat(np.arange(1, design.order + 1), design.n_channels)
-    damping = limit / np.maximum(growth(drawn), limit)
+    damping = limit / np.maximum(growth(design, drawn), limit)
     drawn[:, design.n_fixed :] *= (damping[:, None] ** lags)[..., None]
 
 
@@ -84,11 +155,28 @@ def _own_noise(
 ) -> np.ndarray:
     """Each series' noise relative to the pooled noise, `(series, channels)`."""
     pooled = np.diag(least_squares.residual_products(estimate.factor, weights)) / estimate.n_rows
-    squares, counts = np.full((2, len(history.series), design.n_channels), _PRIOR_RESIDUALS, float)
+    squares, counts = np.full(
+        (2, len(history.series), design.n_channels), volatility.PRIOR_RESIDUALS, float
+    )
     for index, values, predicted in design.predictions(history, weights):
         squares[index] += np.nansum((values - predicted) ** 2, axis=0) / np.maximum(pooled, 1e-300)
         counts[index] += np.isfinite(values - predicted).sum(axis=0)
     return np.sqrt(squares / counts)
+
+
+def _recent_noise(
+    design: Design, estimate: Estimate, weights: np.ndarray, history: Panel, horizon: int
+) -> np.ndarray:
+    """Like `_own_noise`, for each step ahead: `(series, horizon, channels)`."""
+    products = least_squares.residual_products(estimate.factor, weights)
+    pooled = np.sqrt(np.diag(products) / max(estimate.n_rows, 1))
+    residuals = [np.zeros((0, design.n_channels))] * len(history.series)
+    for index, values, predicted in design.predictions(history, weights):
+        residuals[index] = np.vstack([residuals[index], values - predicted])[-volatility.LATEST :]
+    sizes = [
+        [volatility.noise_sizes(*pair, horizon) for pair in zip(r.T, pooled)] for r in residuals
+    ]
+    return np.swapaxes(sizes, 1, 2)
 
 
 def _filled(z: np.ndarray, design: Design, weights: np.ndarray) -> np.ndarray:

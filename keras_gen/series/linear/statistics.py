@@ -13,6 +13,16 @@ from keras_gen.series.linear import least_squares
 from keras_gen.series.linear.least_squares import Design
 from keras_gen.series.panel import Panel
 
+_ROUNDED_UNIT_ROOT = 1.0001  # shrunk weights may have an exact one
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The uncertainty of shrunk weights."""
+
+    errors: np.ndarray  # standard deviations, in the user's units
+    n_parameters: float  # the effective number, per channel
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -24,6 +34,7 @@ class Estimate:
     autocorrelations: np.ndarray  # of the residuals, (lags, channels)
     channel_names: list[str]
     covariate_names: list[str]
+    posterior: Posterior | None = None
 
 
 @dataclass
@@ -39,13 +50,17 @@ class Statistics:
     ljung_box: pd.DataFrame  # per channel; a small p_value means that structure is left
     order: int
     n_observations: int
+    shrunk: bool = False  # then the table holds posterior means and standard deviations
+    logs: bool = False  # whether the regression is on logs, in any channel of a single series
 
     def __repr__(self) -> str:
         noise = np.sqrt(np.diag(self.noise_covariance))
         tests = ", ".join(f"{p:.3g}" for p in self.ljung_box["p_value"])
         return "\n".join(
             [
-                f"Autoregression of order {self.order} on {self.n_observations:,} observations",
+                f"Autoregression of order {self.order} on {self.n_observations:,} observations"
+                + ", in logs" * self.logs
+                + ", shrunk toward simple forecasts" * self.shrunk,
                 self.table.to_string(float_format="{:.6g}".format),
                 f"Noise standard deviation: {', '.join(f'{value:.6g}' for value in noise)}",
                 f"{'Stationary' if self.stationary else 'Not stationary'}: the smallest root has "
@@ -57,7 +72,12 @@ class Statistics:
 
 
 def estimate(
-    design: Design, panel: Panel, factor: np.ndarray, n_rows: int, weights: np.ndarray
+    design: Design,
+    panel: Panel,
+    factor: np.ndarray,
+    n_rows: int,
+    weights: np.ndarray,
+    posterior: Posterior | None,
 ) -> Estimate:
     schema, covariates = panel.schema, list[str]()
     for key, size in (("covariates", schema.n_covariates), ("static", schema.n_static)):
@@ -65,7 +85,7 @@ def estimate(
         covariates += names or [f"{key.removesuffix('s')} {i}" for i in range(size)]
     channels = [str(name) for name in panel.channels or [panel.series[0].name]]
     correlations = residual_autocorrelations(design, panel, weights)
-    return Estimate(weights, factor, n_rows, correlations, channels, covariates)
+    return Estimate(weights, factor, n_rows, correlations, channels, covariates, posterior)
 
 
 def residual_autocorrelations(design: Design, panel: Panel, weights: np.ndarray) -> np.ndarray:
@@ -101,7 +121,12 @@ def companion_eigenvalues(lag_matrices: np.ndarray) -> np.ndarray:
     return np.linalg.eigvals(companion)
 
 
-def _regressor_map(design: Design) -> np.ndarray:
+def growth(design: Design, weights: np.ndarray) -> np.ndarray:
+    """By how much a step the fastest mode grows."""
+    return np.abs(companion_eigenvalues(design.lag_matrices(weights))).max(axis=-1)
+
+
+def regressor_map(design: Design) -> np.ndarray:
     """N, such that the standard regressors are the user's times N."""
     channels = design.n_channels
     centre, scale = (
@@ -115,7 +140,7 @@ def _regressor_map(design: Design) -> np.ndarray:
 
 
 def in_user_units(design: Design, weights: np.ndarray) -> np.ndarray:
-    converted = _regressor_map(design) @ weights * design.scale[: design.n_channels]
+    converted = regressor_map(design) @ weights * design.scale[: design.n_channels]
     converted[0] += design.centre[: design.n_channels] * design.intercept
     return converted
 
@@ -125,7 +150,9 @@ def summarise(design: Design, estimate: Estimate) -> Statistics:
 
     n, k, channels = estimate.n_rows, design.n_regressors, design.n_channels
     inverse = least_squares.inverse_factor(estimate.factor, k)
-    if np.trace(inverse @ estimate.factor[:k, :k]) < k - 0.5:
+    posterior = estimate.posterior
+    n_parameters = posterior.n_parameters if posterior else k
+    if not posterior and np.trace(inverse @ estimate.factor[:k, :k]) < k - 0.5:
         raise ValueError(
             "The coefficients have no standard errors: a series or a covariate is constant, or "
             "an exact combination of the others and their lags."
@@ -133,10 +160,10 @@ def summarise(design: Design, estimate: Estimate) -> Statistics:
     scale = design.scale[:channels]
     products = least_squares.residual_products(estimate.factor, estimate.weights)
     products *= np.outer(scale, scale)
-    covariance = products / (n if channels == 1 else n - k)
+    covariance = products / (n if channels == 1 else n - n_parameters)
     weights = in_user_units(design, estimate.weights)
-    spread = np.linalg.norm(_regressor_map(design) @ inverse, axis=1)
-    errors = np.outer(spread, np.sqrt(np.diag(covariance)))
+    spread = np.linalg.norm(regressor_map(design) @ inverse, axis=1)
+    errors = posterior.errors if posterior else np.outer(spread, np.sqrt(np.diag(covariance)))
     with np.errstate(divide="ignore", invalid="ignore"):
         z = weights / errors
         roots = 1 / companion_eigenvalues(design.lag_matrices(weights))
@@ -146,16 +173,31 @@ def summarise(design: Design, estimate: Estimate) -> Statistics:
 
     log_det = np.linalg.slogdet(products / n)[1]
     if channels == 1:
-        aic, bic = (n * (log_det + 1 + np.log(2 * np.pi)) + p * (k + 1) for p in (2, np.log(n)))
+        aic, bic = (
+            n * (log_det + 1 + np.log(2 * np.pi)) + p * (n_parameters + 1) for p in (2, np.log(n))
+        )
     else:
-        aic, bic = (log_det + p * k * channels / n for p in (2, np.log(n)))
+        aic, bic = (log_det + p * n_parameters * channels / n for p in (2, np.log(n)))
     n_lags = len(estimate.autocorrelations)
-    q = n * (n + 2) * (1 / (n - np.arange(1, n_lags + 1))) @ estimate.autocorrelations**2
-    test = {"statistic": q, "lags": n_lags, "p_value": special.chdtrc(n_lags - design.order, q)}
+    q = n * (n + 2) / np.maximum(n - np.arange(1, n_lags + 1), 1) @ estimate.autocorrelations**2
+    freedom = n_lags - min(design.order, n_parameters)
+    test = {"statistic": q, "lags": n_lags, "p_value": special.chdtrc(freedom, q)}
     roots = roots[np.argsort(np.abs(roots))]
     ljung_box = pd.DataFrame(test, estimate.channel_names)
+    stationary = bool(abs(roots[0]) > (_ROUNDED_UNIT_ROOT if posterior else 1))
+    logs = bool(design.transform and any(design.transform.logs or []))
     return Statistics(
-        table, covariance, roots, bool(abs(roots[0]) > 1), aic, bic, ljung_box, design.order, n
+        table,
+        covariance,
+        roots,
+        stationary,
+        aic,
+        bic,
+        ljung_box,
+        design.order,
+        n,
+        bool(posterior),
+        logs,
     )
 
 
