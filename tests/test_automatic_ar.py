@@ -182,6 +182,12 @@ def test_growth_continues_at_first_and_never_explodes(order):
 
 
 @once
+def test_a_quickening_trend_goes_on_rising():
+    co2 = kg.datasets.co2()
+    assert 10 < forecast(co2, 520).median[-1] - co2.iloc[-1] < 30
+
+
+@once
 def test_a_mapped_walk_is_never_held_in_memory(tmp_path, monkeypatch):
     def small_chunks(array):
         return ((start, array[start : start + 2**13]) for start in range(0, len(array), 2**13))

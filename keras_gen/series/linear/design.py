@@ -55,12 +55,17 @@ def require_rows(design: Design, n_rows: int, per_regressor: int = 1) -> None:
         )
 
 
+def _schwert(panel: Panel) -> int:
+    """Schwert's rule for how many lags the data can tell apart."""
+    return int(12 * (panel.lengths.sum() / 100) ** 0.25)
+
+
 def longest_order(panel: Panel, season: int) -> int:
     """Schwert's rule or a few seasons, within what the data can bear."""
     total, channels = int(panel.lengths.sum()), panel.schema.n_channels
     n_seasons = HOURLY_SEASONS if season == 24 else SEASONS
     seasonal = min(n_seasons * season + 2, max(season + 2, MOST_SEASONAL_ORDER))
-    wanted = max(int(12 * (total / 100) ** 0.25), seasonal)
+    wanted = max(_schwert(panel), seasonal)
     bearable = min(total // (3 * channels + 2), int(panel.lengths.min()) // 2)
     return max(min(wanted, bearable, checks.MAX_ORDER // channels), 1)
 
@@ -114,15 +119,16 @@ def automatic_design(panel: Panel, season: int, criterion: str) -> Design:
         with contextlib.suppress(ValueError):  # gaps can leave too few rows
             plain = choose_design(panel, longest_order(panel, season), True, True)
             plain = with_best_order(plain, panel, criterion, given_limit=False)
-            misses_season = plain.order < season and find_season(panel) > 1
-            if not misses_season and _needs_no_shrinkage(plain, panel):
+            # Dates give a season even where the values show none.
+            if _needs_no_shrinkage(plain, panel) and (season == 1 or find_season(panel) == 1):
                 return dataclasses.replace(plain, follows_volatility=True)
     longest, channels = int(panel.lengths.max()), panel.schema.n_channels
     season = season if longest >= LEAST_SEASONS * season else 1
     most = min(longest // 2, MOST_SEASONAL_ORDER // channels)
-    level_lags = min(shrinkage.LEVEL_LAGS, season - 1) or shrinkage.LEVEL_LAGS
-    order = max(min(level_lags, most), 1)
-    if season > 1:
+    if season == 1:
+        order = max(min(max(_schwert(panel), shrinkage.LEVEL_LAGS), most), 1)
+    else:
+        level_lags = min(shrinkage.LEVEL_LAGS, season - 1)
         order = level_lags + season * max(min(SHRUNK_SEASONS, (most - level_lags) // season), 1)
     return shrunk_design(panel, order, season)
 

@@ -52,6 +52,8 @@ def simulate(
     shocks *= sizes
     if estimate.posterior:  # the intercept is a drift, of which each path has its own
         errors = rng.standard_normal((n_paths, n_series, channels)) @ noise_factors * sizes[:, -1]
+        for part in (shocks, errors):  # mirrored pairs steady the median
+            part[1::2] = -part[:-1:2]
         shocks += _drifts(weights[0], errors, given.lengths, horizon, rng)
         fixed[..., 0] = 0
 

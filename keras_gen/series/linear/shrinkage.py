@@ -18,12 +18,13 @@ from keras_gen.series.linear.statistics import Posterior, growth, regressor_map
 LEVEL_LAGS = 12  # over which a level is smoothed
 SMOOTHINGS = (1.0, 0.6, 0.3, 0.1)  # the weight of the latest value, or season; 1 is naive
 PERSISTENCES = (0.0, 0.5, 0.8, 0.95)  # of a departure from the mean or from the seasonal pattern
-TIGHTNESSES = (0.03, 0.1, 0.3, 1.0)  # the prior width of the first lag's coefficient
+TIGHTNESSES = (0.03, 0.1, 0.3, 1.0, 3.0)  # the prior width of the first lag's coefficient
 CROSS_SHARES = (0.05, 1.0)  # of that width, for other channels: unrelated, or like its own
 FARTHEST, FARTHEST_CROSS = 100, 4  # lags, own and others': further ones would only cost time
 DRIFTS = (0.01, 0.2, 1.0)  # prior widths of the intercept, in units of the noise
 COVARIATE_WIDTH = 10.0  # likewise of a standardised covariate's effect: next to no shrinkage
 MEAN_COST = 5.0  # nats a series for returning to its mean, which was fitted to the same values
+RETREAT = 0.1  # of the way to the simple forecast, until the weights no longer explode
 MOST_GROWTH = 1.0001  # a step: a unit root, give or take rounding and averaging
 
 
@@ -40,9 +41,36 @@ def solution(
     design: Design, season: int, factor: np.ndarray, n_rows: int, n_series: int
 ) -> tuple[np.ndarray, Posterior]:
     """Posterior mean weights that are never explosive, and their uncertainty."""
+    for differences in ({0, 1, season}, {1, season}):  # what explodes has no mean to return to
+        weights, simple, posterior = _average(design, season, differences, factor, n_rows, n_series)
+        if growth(design, weights) <= MOST_GROWTH:
+            break
+    lags = slice(design.n_fixed, design.n_regressors)
+    while growth(design, weights) > MOST_GROWTH:
+        change = RETREAT * (simple[lags] - weights[lags])
+        weights[lags] += change
+        weights[0] -= factor[0, lags] @ change / factor[0, 0]  # the mean stays
+    return weights, posterior
+
+
+def _average(
+    design: Design,
+    season: int,
+    differences: set[int],
+    factor: np.ndarray,
+    n_rows: int,
+    n_series: int,
+) -> tuple[np.ndarray, np.ndarray, Posterior]:
+    """The mean weights over all priors, the likeliest simple forecast, and the uncertainty."""
     mapping, columns = regressor_map(design), []
     for channel in range(design.n_channels):
-        found = list(_candidates(design, season, factor, max(n_rows, 1), n_series, channel))
+        found = [
+            candidate
+            for difference in sorted(differences)
+            for candidate in _candidates(
+                design, season, difference, factor, max(n_rows, 1), n_series, channel
+            )
+        ]
         evidence = np.array([one.log_evidence for one in found])
         shares = np.exp(evidence - np.logaddexp.reduce(evidence))
         weights = np.array([one.weights for one in found])
@@ -52,48 +80,50 @@ def solution(
         n_parameters = shares @ [one.n_parameters for one in found]
         columns.append((mean, found[evidence.argmax()].simple, variances, n_parameters))
     weights, simple, variances, n_parameters = (np.array(part).T for part in zip(*columns))
-    lags = slice(design.n_fixed, None)
-    while growth(design, weights) > MOST_GROWTH:
-        weights[lags] = simple[lags] + 0.8 * (weights[lags] - simple[lags])
     errors = np.sqrt(variances) * design.scale[: design.n_channels]
-    return weights, Posterior(errors, float(n_parameters.max()))
+    return weights, simple, Posterior(errors, float(n_parameters.max()))
 
 
 def _candidates(
-    design: Design, season: int, factor: np.ndarray, n_rows: int, n_series: int, channel: int
+    design: Design,
+    season: int,
+    difference: int,
+    factor: np.ndarray,
+    n_rows: int,
+    n_series: int,
+    channel: int,
 ) -> Iterator[_Candidate]:
-    """The posterior of one channel's equation, under each prior."""
+    """The posterior of one channel's equation, under each prior with this difference."""
     k, n_fixed, channels = design.n_regressors, design.n_fixed, design.n_channels
     x, y, mapping = factor[:, :k], factor[:, k + channel], regressor_map(design)
-    for difference in sorted({0, 1, season}):
-        polynomials = _simple_forecasts(design.order, season, difference)
-        simple = np.zeros((len(polynomials), k))
-        simple[:, n_fixed + channel :: channels] = polynomials
-        targets = y[:, None] - x @ simple.T
-        basis, decay, sources = _differences(design, season, difference, channel)
-        z, own = x @ basis, sources == channel
-        gram, products, mapped = z.T @ z, z.T @ targets, mapping @ basis
-        sizes = np.full(channels, 1e-9)  # of each channel's differences
-        np.maximum.at(sizes, sources, np.sqrt(np.diag(gram)[n_fixed:] / n_rows))
-        log_prior = -np.log(len(simple)) - MEAN_COST * n_series * (difference == 0)
-        crosses = CROSS_SHARES if channels > 1 else [1.0]
-        for tightness, cross, drift in itertools.product(TIGHTNESSES, crosses, DRIFTS):
-            lag_widths = tightness * decay * np.where(own, 1, cross) / sizes[sources]
-            widths = np.concatenate([np.full(n_fixed, COVARIATE_WIDTH), lag_widths])
-            widths[: int(design.intercept)] = drift
-            precision = np.eye(len(widths)) + gram * np.outer(widths, widths)
-            lower = np.linalg.cholesky(precision)
-            inverse = np.linalg.inv(lower)
-            root = inverse * widths  # of the posterior covariance
-            theta = root.T @ (root @ products)
-            squares = ((targets - z @ theta) ** 2).sum(axis=0)
-            squares += ((theta / widths[:, None]) ** 2).sum(axis=0) + 1e-24
-            evidence = log_prior - np.log(np.diag(lower)).sum() - n_rows / 2 * np.log(squares)
-            spread = ((root @ mapped.T) ** 2).sum(axis=0)
-            n_parameters = len(widths) - (inverse**2).sum()
-            for i, weights in enumerate(simple + (basis @ theta).T):
-                variances = spread * squares[i] / n_rows
-                yield _Candidate(evidence[i], simple[i], weights, variances, n_parameters)
+    polynomials = _simple_forecasts(design.order, season, difference)
+    simple = np.zeros((len(polynomials), k))
+    simple[:, n_fixed + channel :: channels] = polynomials
+    targets = y[:, None] - x @ simple.T
+    basis, decay, sources = _differences(design, season, difference, channel)
+    z, own = x @ basis, sources == channel
+    gram, products, mapped = z.T @ z, z.T @ targets, mapping @ basis
+    sizes = np.full(channels, 1e-9)  # of each channel's differences
+    np.maximum.at(sizes, sources, np.sqrt(np.diag(gram)[n_fixed:] / n_rows))
+    log_prior = -np.log(len(simple)) - MEAN_COST * n_series * (difference == 0)
+    crosses = CROSS_SHARES if channels > 1 else [1.0]
+    for tightness, cross, drift in itertools.product(TIGHTNESSES, crosses, DRIFTS):
+        lag_widths = tightness * decay * np.where(own, 1, cross) / sizes[sources]
+        widths = np.concatenate([np.full(n_fixed, COVARIATE_WIDTH), lag_widths])
+        widths[: int(design.intercept)] = drift
+        precision = np.eye(len(widths)) + gram * np.outer(widths, widths)
+        lower = np.linalg.cholesky(precision)
+        inverse = np.linalg.inv(lower)
+        root = inverse * widths  # of the posterior covariance
+        theta = root.T @ (root @ products)
+        squares = ((targets - z @ theta) ** 2).sum(axis=0)
+        squares += ((theta / widths[:, None]) ** 2).sum(axis=0) + 1e-24
+        evidence = log_prior - np.log(np.diag(lower)).sum() - n_rows / 2 * np.log(squares)
+        spread = ((root @ mapped.T) ** 2).sum(axis=0)
+        n_parameters = len(widths) - (inverse**2).sum()
+        for i, weights in enumerate(simple + (basis @ theta).T):
+            variances = spread * squares[i] / n_rows
+            yield _Candidate(evidence[i], simple[i], weights, variances, n_parameters)
 
 
 def _simple_forecasts(order: int, season: int, difference: int) -> np.ndarray:
