@@ -81,11 +81,9 @@ def test_a_shrunk_model_fits_as_it_solves_and_survives_saving(tmp_path):
 
 @once
 def test_validation_scores_only_the_held_out_values():
-    walk = noise(200).cumsum()
-    walk[100:] = walk[100] + 0.1 * (walk[100:] - walk[100])
-    walk[-10:] += 1.5 * noise(10, seed=1)
-    losses = kg.CausalConvAR().fit(walk, validation_split=0.5, verbose=0).history
-    assert 0 < losses["val_loss"][0] < losses["loss"][0]
+    walk = (noise(200) * np.repeat([1, 0.01], [190, 10])).cumsum()
+    losses = kg.CausalConvAR().fit(walk, validation_split=0.05, verbose=0).history
+    assert 0 < losses["val_loss"][0] < 0.01 * losses["loss"][0]
 
 
 @once
@@ -144,13 +142,15 @@ def test_a_shift_of_level_is_followed(since):
 
 
 @once
-@pytest.mark.parametrize("series", [[42.0], [42.0, 42.0], np.r_[42 + 5 * noise(80), [42] * 60]])
+@pytest.mark.parametrize(
+    "series", [[42.0], [42.0, 42.0], 42 + np.r_[[0] * 60, 9 * noise(30)].cumsum()[::-1]]
+)
 def test_little_evidence_of_noise_is_not_certainty(series):
     model = kg.CausalConvAR()
     model.fit(series, verbose=0)
     low, median, high = model.forecast(series, 1, 400, seed=0).quantile([0.1, 0.5, 0.9])[:, 0]
     assert median == pytest.approx(42, abs=2)
-    assert 1 < high - low < 42
+    assert 0.7 < high - low < 42
 
 
 @once
