@@ -31,6 +31,7 @@ _EXPORTS = {
     "evaluation.backtesting": ["backtest"],
     "evaluation.quality": ["evaluate"],
     "io.reading": ["read_table"],
+    "forecasting": ["forecast"],
     "loading": ["load"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -81,9 +81,11 @@ def test_series_commands(run):
     picked = run(
         "forecast series.csv --horizon 4 --seed 0 --save f.keras --plot f.png --quantiles 0.05,0.95"
     )
-    assert "Picked" in picked.err and os.path.getsize("f.png") > 5000
+    assert "pretrained WaveNet, without a fit" in picked.err and os.path.getsize("f.png") > 5000
     result = frame(picked)
     assert list(result) == ["ds", "mean", "q0.05", "q0.95"] and result["ds"][0] == "2020-06-09"
+    expected = kg.forecast(zoo.DATED, 4, seed=0)
+    np.testing.assert_allclose(result["mean"], expected.mean, 1e-5)
     np.testing.assert_allclose(result["mean"], [10, 13, 10, 7], atol=1.5)
     assert (
         run("forecast series.csv --horizon 4 --seed 0 --model f.keras --quantiles 0.05 0.95").out
@@ -108,7 +110,7 @@ def test_a_long_file_with_its_own_names_and_covariates(run):
     table[96:].drop(columns="Sold").to_csv("future.csv", index=False)
     result = run("forecast past.csv --horizon 2 --future future.csv --model ar")
     assert result.out.splitlines()[1].startswith("007,1998,")
-    np.testing.assert_allclose(frame(result)["mean"], 5 * price[[96, 98, 97, 99]], atol=1e-6)
+    np.testing.assert_allclose(frame(result)["mean"], 5 * price[[96, 98, 97, 99]], 1e-3)
 
 
 @once

@@ -8,6 +8,7 @@ import pytest
 
 import keras_gen as kg
 from tests import matrix, zoo
+from tests.test_old_wavenets import ASKED as OLD_WAVENETS
 
 import keras  # isort: skip
 
@@ -43,7 +44,7 @@ def test_an_untrained_model_says_so(name):
         entry.output(entry.make())
 
 
-@every_model
+@zoo.flow_everywhere
 def test_samples_follow_the_weights(name, tmp_path):
     entry = zoo.MODELS[name]
     model = entry.trained()
@@ -77,7 +78,7 @@ def test_a_loaded_model_trains_on_like_the_original(name, tmp_path):
 def test_files_give_the_same_samples_and_loss_on_the_next_backend(tmp_path):
     other = matrix.BACKENDS[(matrix.BACKENDS.index(HERE) + 1) % 3]
     matrix.require_backend(other)
-    names = [name for name in zoo.ALL if HERE == "torch" or name not in zoo.SAME_NETWORK]
+    names = [name for name in zoo.ALL if HERE == "torch" or name not in zoo.ONE_BACKEND]
     for name in names:
         zoo.trained(name).save(tmp_path / f"{name}.keras")
     run = zoo.run_python("-m", "tests.reload", tmp_path, *names, backend=other)
@@ -99,12 +100,16 @@ FIXTURES = zoo.ROOT / "tests" / "fixtures"
 @pytest.mark.once
 @pytest.mark.parametrize(
     "file",
-    sorted(FIXTURES.glob("format_*/*.keras")),
+    [
+        file
+        for file in sorted(FIXTURES.glob("format_*/*.keras"))
+        if f"{file.parent.name}/{file.stem}" not in OLD_WAVENETS
+    ],
     ids=lambda file: f"{file.parent.name} {file.stem}",
 )
 def test_files_of_each_format_keep_their_samples(file, tmp_path):
     """Also once they are saved again, in today's format."""
-    entry = zoo.ALL[file.stem.replace("compiled", "wavenet").replace("_", " ")]
+    entry = zoo.ALL[file.stem.replace("_", " ")]
     kg.load(file).save(tmp_path / "again.keras")
     output = entry.output(kg.load(tmp_path / "again.keras"))
     np.testing.assert_allclose(output, np.load(file.with_suffix(".npy")), 1e-4, 1e-4)

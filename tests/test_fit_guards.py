@@ -41,7 +41,7 @@ def test_a_foreign_loss_is_refused_until_it_is_taken_back(name):
 
 
 @once
-@pytest.mark.parametrize("name", [*zoo.MODELS, "outlook"])
+@pytest.mark.parametrize("name", zoo.MODELS)
 def test_the_optimizer_does_not_change_the_network(name):
     model = zoo.ALL[name].make()
     model.compile("adam")
@@ -138,7 +138,7 @@ def test_ctrl_c_finishes_a_second_fit_and_twice_undoes_it():
     interrupt(2)
     same(entry.output(model), entry.output(zoo.trained("wavenet")))
     interrupt(1)
-    assert model.progress.steps == 30 and model.state.widening
+    assert model.progress.steps == 30 and not model.progress.best_weights
 
 
 @once

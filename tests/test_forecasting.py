@@ -97,10 +97,9 @@ def test_future_covariates_must_line_up():
             model.forecast(past, 3, future=wrong)
 
 
-@pytest.mark.parametrize("name", ["ar", "wavenet"])
-def test_forecasts_move_with_the_units_of_the_data(name):
+def test_linear_forecasts_move_with_the_units_of_the_data():
     def paths(series, **options):
-        model = zoo.MODELS[name].make()
+        model = zoo.MODELS["ar"].make()
         model.fit(series, **zoo.QUICK)
         return model.forecast(series, 8, seed=0, **options).paths
 

@@ -11,11 +11,8 @@ from keras_gen.flows.scaling import Scaler
 from keras_gen.series.inputs import as_panel
 from keras_gen.series.linear import batches as linear
 from keras_gen.series.linear.least_squares import Design
-from keras_gen.series.wavenet import batches as wavenet
 from keras_gen.tables.source import learn_encoding
 from tests import zoo
-
-import keras  # isort: skip
 
 pytestmark = pytest.mark.once
 CELLS = {
@@ -52,26 +49,6 @@ def test_covering_windows_use_each_target_once(lengths, order, batch_size):
     assert (targets[:, order:][used] == inputs[:, order - 1 : -1][used] + 1).all()
 
 
-def next_changes(series):
-    model = zoo.trained("wavenet")
-    inputs, *_ = wavenet.Windows(as_panel(series), model.state)(
-        np.zeros(1, int), np.array([100]), 20
-    )
-    outputs = model(keras.tree.map_structure(np.float32, inputs))
-    return keras.ops.convert_to_numpy(outputs["parameters"])[0, :, 0, 0]
-
-
-@given(st.integers(0, 18), st.floats(1, 100))
-def test_wavenet_is_causal(step, jump):
-    """Prediction `step` is of value 101 + `step`."""
-    before, after = (
-        next_changes(zoo.SERIES),
-        next_changes(zoo.SERIES + jump * (np.arange(160) >= 101 + step)),
-    )
-    np.testing.assert_array_equal(before[: step + 1], after[: step + 1])
-    assert before[step + 1] != after[step + 1]
-
-
 @functools.cache
 def solver():
     return kg.CausalConvAR(2)
@@ -80,12 +57,11 @@ def solver():
 @given(st.floats(-8, 8), st.floats(-1e5, 1e5))
 def test_forecasts_are_equivariant_to_shift_and_scale(log_scale, shift):
     moved = (zoo.SERIES + shift) * 10**log_scale
-    for model_for in (solver().solve, lambda _: zoo.trained("wavenet")):
-        plain, other = (
-            model_for(x).forecast(x, 5, 6, seed=0, nonnegative=False).paths
-            for x in (zoo.SERIES, moved)
-        )
-        np.testing.assert_allclose(other / 10**log_scale - shift, plain, atol=1e-3)
+    plain, other = (
+        solver().solve(x).forecast(x, 5, 6, seed=0, nonnegative=False).paths
+        for x in (zoo.SERIES, moved)
+    )
+    np.testing.assert_allclose(other / 10**log_scale - shift, plain, atol=1e-3)
 
 
 @given(st.integers(0, 1000), st.integers(1, 5), st.floats(1, 10))

@@ -62,8 +62,6 @@ class Entry:
 
 @keras.saving.register_keras_serializable("tests")
 class LaplaceHead(kg.layers.Head):
-    symmetric = True
-
     def standard_loss(self, z, shape):
         return keras.ops.abs(z) + np.log(2).item()
 
@@ -133,17 +131,12 @@ VARIANTS = {
         {"covariates": COVARIATE},
         {"future": COVARIATE[:6]},
     ),
-    "calendar": Entry(
-        wavenet(season=None, head="gaussian"),
-        DATED,
-        {"covariates": COVARIATE},
-        {"future": COVARIATE[:6]},
+    "pretrained": Entry(
+        lambda: kg.WaveNet(seed=0), DATED, {"covariates": COVARIATE}, {"future": COVARIATE[:6]}
     ),
     "mixture": Entry(wavenet(head="mixture"), [SERIES, SERIES[:90]], {"static": [[1.0], [2.0]]}),
-    "outlook": Entry(wavenet(season=24), WEEKLY[:3], ask={"nonnegative": False}),
     "own head": Entry(wavenet(head=LaplaceHead()), SERIES),
     "counts": Entry(wavenet(head="negative_binomial"), COUNTS),
-    "quantized": Entry(wavenet(head="quantized"), SERIES),
     "flow head": Entry(wavenet(head="flow"), np.column_stack([SERIES, SERIES[::-1]])),
     "typed table": Entry(
         lambda: kg.TabularFlow({"year": "category", "island": "ignore"}, 8, 1),
@@ -152,18 +145,19 @@ VARIANTS = {
     ),
 }
 ALL = {**MODELS, **VARIANTS}
-# These differ from the others only in what NumPy does, so one backend is enough to train them.
-SAME_NETWORK = ("own optimizer", "bridge", "transport", "paired", "own head", "typed table")
+# What sets these apart is NumPy's work, or a head that test_layers runs on every backend.
+ONE_BACKEND = ("own optimizer", "bridge", "transport", "paired", "typed table")
+ONE_BACKEND += ("mixture", "own head", "counts", "flow head")
 # For what the base class does: on every backend for one model, and once for each of the others.
 flow_everywhere = pytest.mark.parametrize(
     "name",
     [name if name == "flow" else pytest.param(name, marks=pytest.mark.once) for name in MODELS],
 )
-PARALLEL = ["flow", "ar", "table", "outlook"]
+PARALLEL = ["flow", "ar", "table", "wavenet"]
 
 
 def trained_result(name, model):
-    """Samples, and every weight: a short fit leaves some, such as the outlook's, unused."""
+    """Samples, and every weight."""
     return np.concatenate(
         [part.ravel() for part in (ALL[name].output(model), *model.get_weights())]
     )
@@ -179,7 +173,11 @@ def run_python(*arguments, backend=None, env=None, **options):
     settings = {
         **os.environ,
         "PYTHONPATH": str(ROOT),
-        **({"KERAS_BACKEND": backend} if backend else {}),
+        **(
+            {"KERAS_BACKEND": backend, "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+            if backend
+            else {}
+        ),
     }
     command = [sys.executable, *map(str, arguments)]
     options = {"capture_output": True, "text": True, "timeout": 900, **options}

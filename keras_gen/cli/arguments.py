@@ -141,7 +141,7 @@ def make_parser() -> Parser:
     add("--report", metavar="HTML", help="default: report.html, or the next free number")
 
     add = command("forecast", "series", "forecast one or many series", rows=True).add_argument
-    add("--model", help="ar, wavenet or a .keras file (default: whichever validates better)")
+    add("--model", default="wavenet", help="wavenet (the default), ar, or a .keras file")
     add("--save", metavar="FILE", help="keep the model in this .keras file")
     add(
         "--future",

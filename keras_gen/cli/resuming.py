@@ -1,7 +1,9 @@
 """Fit so that Ctrl-C or a kill loses at most an epoch."""
 
+import contextlib
 import hashlib
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,12 @@ from keras_gen.cli.files import say
 from keras_gen.cli.progress import with_progress
 
 
-def fit_resumably(
-    model: Any, data: Any, args: Namespace, fingerprint: bytes, out: str, **options: Any
-) -> None:
-    """The backup is named after the data and the options, so that only the same job resumes it."""
+@contextlib.contextmanager
+def resumable(model: Any, args: Namespace, fingerprint: bytes, out: str) -> Iterator[dict]:
+    """Yields the arguments for a fit of `model`, and then saves it as `out`.
+
+    The backup is named after the data and the options, so that only the same job resumes it.
+    """
     job = hashlib.sha256(fingerprint + repr(sorted(vars(args).items())).encode()).hexdigest()[:12]
     backup, partial = Path(f"{out}.backup-{job}"), Path(out).with_suffix(".partial.keras")
     resuming = backup.exists()
@@ -22,7 +26,7 @@ def fit_resumably(
         say(f"Resuming from {backup}")
     callback = keras.callbacks.BackupAndRestore(str(backup))
     try:
-        model.fit(data, **with_progress("Training", callback), **options)
+        yield with_progress("Training", callback)
     except KeyboardInterrupt:
         if not model.trained:
             raise

@@ -1,5 +1,6 @@
 """The commands on time series."""
 
+import contextlib
 import itertools
 from argparse import Namespace
 from typing import Any
@@ -24,7 +25,7 @@ def _check_sizes(args: Namespace) -> None:
 
 
 def _saved_model(args: Namespace) -> Any:
-    if args.model in (None, *_NAMED):
+    if args.model in _NAMED:
         return None
     if not args.model.endswith(".keras"):
         checks.option("--model", args.model, (*_NAMED, "FILE.keras"))
@@ -58,65 +59,33 @@ def _read_series(args: Namespace, saved: Any) -> tuple[Panel, pd.DataFrame | Non
 
 
 def _new_model(name: str, args: Namespace) -> Any:
-    if name == "wavenet":
-        return kg.WaveNet(args.season, seed=args.seed)
-    return kg.CausalConvAR(season=args.season, seed=args.seed)
-
-
-def _better_model(args: Namespace, panel: Panel) -> str:
-    from keras_gen.cli.progress import with_progress
-
-    shortest = int(panel.lengths.min())
-    horizon = max(min(args.horizon, shortest // 5), 1)
-    windows = min(max(shortest // (5 * horizon), 1), max(30 // len(panel.series), 1), 8)
-    losses, refusals = {}, []
-    for name in _NAMED:
-        try:
-            fit = with_progress(f"Validating {name}")
-            model = _new_model(name, args)
-            result = kg.backtest(model, panel, horizon, windows, seed=args.seed, season=1, fit=fit)
-            losses[name] = result.summary["wQL"].fillna(0).iloc[0]
-        except ValueError as refusal:
-            refusals.append(f" {name} could not be validated: {refusal}")
-    best = min(losses, key=losses.__getitem__, default="ar")
-    figures = "".join(f" {name}: wQL {loss:.4g}." for name, loss in losses.items())
-    say(f"Picked {best}, on the last {windows} × {horizon} values.{figures}{''.join(refusals)}")
-    return best
+    kind = kg.CausalConvAR if name == "ar" else kg.WaveNet
+    return kind(season=args.season, seed=args.seed)
 
 
 def forecast(args: Namespace) -> None:
     _check_sizes(args)
     check_outputs(args, table=args.out, model=args.save, picture=args.plot)
-    model = _saved_model(args)
-    panel, future = _read_series(args, model)
-    checks.result_size(len(panel.series), args.paths, args.horizon)
-    if model is None:
-        from keras_gen.series.future import future_covariates
+    saved = _saved_model(args)
+    panel, future = _read_series(args, saved)
+    model = saved or _new_model(args.model, args)
 
-        future_covariates(future, panel, panel.schema, args.horizon)  # refuse before training
-        model = _trained(args.model or _better_model(args, panel), args, panel)
+    from keras_gen.cli.progress import with_progress
+    from keras_gen.cli.resuming import resumable
+
+    training: Any = contextlib.nullcontext(with_progress("Training"))
     if args.save:
-        model.save(args.save)
-    options = {"future": future, "nonnegative": not args.allow_negative}
-    result = model.forecast(panel, args.horizon, args.paths, args.seed, **options)
+        fingerprint = b"".join(s.values.tobytes() + s.covariates.tobytes() for s in panel.series)
+        training = resumable(model, args, fingerprint, args.save)
+    with training as options:
+        options.update(future=future, nonnegative=not args.allow_negative, model=model)
+        result = kg.forecast(panel, args.horizon, args.paths, args.seed, **options)
+        say(result.method)
+        if args.save and not model.has_state:  # so that the file knows the columns and the season
+            model.adapt(panel)
     if args.plot:
         save_picture(result.plot(), args.plot)
     write_table([result.to_frame(list(itertools.chain(*args.quantiles)))], args.out)
-
-
-def _trained(name: str, args: Namespace, panel: Panel) -> Any:
-    from keras_gen.cli.progress import with_progress
-    from keras_gen.cli.resuming import fit_resumably
-
-    model = _new_model(name, args)
-    if name == "ar":
-        say(f"Solved an autoregression of order {model.solve(panel).order}.")
-    elif args.save:
-        fingerprint = b"".join(s.values.tobytes() + s.covariates.tobytes() for s in panel.series)
-        fit_resumably(model, panel, args, fingerprint, args.save)
-    else:
-        model.fit(panel, **with_progress("Training"))
-    return model
 
 
 def backtest(args: Namespace) -> None:

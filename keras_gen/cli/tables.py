@@ -29,10 +29,11 @@ def fit(args: Namespace) -> None:
             pd.util.hash_pandas_object(data).to_numpy().tobytes() + str(list(data)).encode()
         )
 
-    from keras_gen.cli.resuming import fit_resumably
+    from keras_gen.cli.resuming import resumable
 
     model = kg.TabularFlow(types, seed=args.seed)
-    fit_resumably(model, data, args, fingerprint, args.out, epochs=args.epochs)
+    with resumable(model, args, fingerprint, args.out) as options:
+        model.fit(data, epochs=args.epochs, **options)
     say(f"Saved {args.out}")
 
 

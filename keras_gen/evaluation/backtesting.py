@@ -77,7 +77,7 @@ def backtest(
     covariates = Packed.of([one.covariates for one in panel.series])
     rng = generator(seed)
     forecasts, truths, scales = [], [], []
-    quantiles: dict[str, list] = {type(model).__name__: [], "naive": [], "seasonal naive": []}
+    quantiles: dict[str, list] = {type(copy).__name__: [], "naive": [], "seasonal naive": []}
     for stops in origins:
         history, future = panel.until(stops), None
         if panel.schema.n_covariates:

@@ -10,7 +10,7 @@ from keras_gen import checks
 from keras_gen.backend import kernels
 from keras_gen.backend.compiling import Tensor
 from keras_gen.configurable import register
-from keras_gen.layers.initializers import GlorotUniform, dense
+from keras_gen.layers.initializers import GlorotUniform, Zeros, dense
 from keras_gen.seeds import generator, next_seed
 
 
@@ -54,7 +54,7 @@ class CausalConv1D(keras.Layer):
     def build(self, input_shape: tuple) -> None:
         shape = (self.kernel_size, input_shape[-1], self.filters)
         self.kernel = self.add_weight(shape, GlorotUniform(self.seed), name="kernel")
-        self.bias = self.add_weight(shape[-1:], "zeros", name="bias") if self.use_bias else None
+        self.bias = self.add_weight(shape[-1:], Zeros(), name="bias") if self.use_bias else None
 
     def call(self, x: Tensor) -> Tensor:
         x = ops.pad(x, [(0, 0), ((self.kernel_size - 1) * self.dilation_rate, 0), (0, 0)])

@@ -38,12 +38,10 @@ class Head(keras.Layer):
 
     Attributes:
         initial_shape: The raw parameters of z before training.
-        symmetric: Whether z is, so that paths may be stretched about their median.
         discrete: Whether the values are counts.
     """
 
     initial_shape: tuple[float, ...] = ()
-    symmetric = False
     discrete = False
 
     def __init__(
@@ -162,8 +160,6 @@ def _pick(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 class GaussianHead(Head):
     """z is a unit Gaussian."""
 
-    symmetric = True
-
     def standard_loss(self, z: Tensor, shape: Tensor) -> Tensor:
         return _gaussian_loss(z)
 
@@ -176,7 +172,6 @@ class StudentTHead(Head):
     """z is Student's t, with 2.1 to 32 degrees of freedom."""
 
     initial_shape = (0.0,)
-    symmetric = True
 
     def constrain(
         self, parameters: Tensor, features: Tensor, offset: Tensor, unit: Tensor

@@ -24,6 +24,14 @@ class GlorotUniform(keras.initializers.Initializer):
         return {"seed": self.seed, "gain": self.gain}
 
 
+@register
+class Zeros(keras.initializers.Initializer):
+    """Keras' own would compile a program for each shape."""
+
+    def __call__(self, shape: tuple[int, ...], dtype: str | None = None) -> np.ndarray:
+        return np.zeros(shape, dtype or "float32")
+
+
 def weight(layer: keras.Layer, values: np.ndarray, **kwargs: Any) -> keras.Variable:
     """A new weight of `layer` that starts at `values`."""
     return layer.add_weight(values.shape, lambda shape, dtype: values.astype(dtype), **kwargs)
@@ -34,6 +42,8 @@ def dense(
 ) -> keras.layers.Dense:
     """A built `Dense` layer."""
     initializer = GlorotUniform(next_seed(rng), gain)
-    layer = keras.layers.Dense(n_outputs, kernel_initializer=initializer, **kwargs)
+    layer = keras.layers.Dense(
+        n_outputs, kernel_initializer=initializer, bias_initializer=Zeros(), **kwargs
+    )
     layer.build((None, n_inputs))
     return layer

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
@@ -147,9 +147,7 @@ class GenerativeModel(StatefulModel[State]):
             raise ValueError(f"validation_split must lie in [0, 1); got {validation_split!r}.")
         checks.optional_count("epochs", epochs, least=0)
         checks.optional_count("steps_per_epoch", steps_per_epoch)
-        for name in kwargs.keys() - {*self.data_keywords, *_KERAS_ARGUMENTS}:
-            valid = dict.fromkeys([*self.data_keywords, *_KERAS_ARGUMENTS])
-            checks.option(f"argument of {type(self).__name__}", name, valid)
+        self.check_fit_arguments(kwargs)
         callbacks = list(getattr(callbacks, "callbacks", keras.tree.flatten(callbacks or [])))
         most_parts = steps_per_epoch and steps_per_epoch * (epochs or 1)
         job = self._job(x, y, batch_size, kwargs, most_parts)
@@ -179,6 +177,11 @@ class GenerativeModel(StatefulModel[State]):
         if interrupted:
             raise KeyboardInterrupt
         return self.history
+
+    def check_fit_arguments(self, names: Iterable[str]) -> None:
+        valid = dict.fromkeys([*self.data_keywords, *_KERAS_ARGUMENTS])
+        for name in names:
+            checks.option(f"argument of {type(self).__name__}", name, valid)
 
     def _job(
         self, x: Any, y: Any, batch_size: int | None, kwargs: dict, most_parts: int | None

@@ -12,6 +12,10 @@ from keras_gen.series.panel import Panel
 class Forecast:
     """Paths `(n_paths, horizon)`; many series add a first axis, and channels a last one."""
 
+    # `kg.forecast` leaves here the model that it used, and a line on what it did.
+    model: Any = None
+    method = ""
+
     def __init__(self, paths: np.ndarray, history: Panel) -> None:
         self.all_paths = paths  # always (series, n_paths, horizon, channels)
         self.history = history

@@ -47,12 +47,14 @@ class WindowDataset(SeededDataset):
         self.__dict__.update(self._cuts(0 * panel.lengths, panel.lengths - length))
         self.encoder: Encoder = lambda which, at, _: (panel.packed.windows(which, at, length),) * 2
 
-    def cut(self, first_starts: np.ndarray, last_starts: np.ndarray) -> Self:
+    def cut(self, first_starts: np.ndarray, last_starts: np.ndarray, least: int = 1) -> Self:
         """A copy with windows of each series from its first start on, until its last is passed."""
-        return self.replace(**self._cuts(first_starts, last_starts))
+        return self.replace(**self._cuts(first_starts, last_starts, least))
 
-    def _cuts(self, first_starts: np.ndarray, last_starts: np.ndarray) -> dict[str, Any]:
-        counts = np.maximum(-((first_starts - last_starts) // self.stride), 0) + 1
+    def _cuts(
+        self, first_starts: np.ndarray, last_starts: np.ndarray, least: int = 1
+    ) -> dict[str, Any]:
+        counts = np.maximum(1 - (first_starts - last_starts) // self.stride, least)
         n_batches = math.ceil(counts.sum() / self.batch_size)
         return {
             "first_starts": first_starts,

@@ -144,7 +144,13 @@ def shrunk_design(panel: Panel, order: int, season: int) -> Design:
     spreads = np.array([centre_and_scale(one.values)[1] for one in prepared.series])
     ratio = max(float(np.median(spreads / changes)), 1.0) if many else 1.0
     scale[:channels] = ratio * changes.mean(axis=0)
-    return dataclasses.replace(design, centre=centre, scale=scale, changes_in_scale=ratio)
+    design = dataclasses.replace(design, centre=centre, scale=scale, changes_in_scale=ratio)
+    if many and panel.schema.n_covariates and not transform.logged(panel).any():
+        # In units of their own, series could not share an effect that is the same in the user's.
+        pooled = dataclasses.replace(design, per_series=False)
+        with contextlib.suppress(ValueError):  # too few rows to tell
+            return min(design, pooled, key=lambda one: _bic_in_user_units(one, prepared))
+    return design
 
 
 def _is_tame(panel: Panel, season: int) -> bool:

@@ -1,1 +1,1 @@
-"""The parts of `WaveNet`: a model of the next value, and an outlook that steers its paths."""
+"""The parts of `WaveNet`: what it sees of a history, its network, its batches and its paths."""

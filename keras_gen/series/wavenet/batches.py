@@ -1,148 +1,135 @@
-"""WaveNet's batches and its starting point."""
+"""WaveNet's batches: origins in the user's series, or in simulated ones."""
 
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 
-from keras_gen.series.panel import Panel
-from keras_gen.series.wavenet.architecture import Architecture, Known
-from keras_gen.series.wavenet.steering import origin_batches
+from keras_gen.series.panel import Panel, Schema
+from keras_gen.series.simulator import simulate
+from keras_gen.series.wavenet.context import CONTEXT, FURTHEST, periods_of
+from keras_gen.series.wavenet.inputs import Histories, Origins, Setting
 from keras_gen.series.windows import WindowDataset
-from keras_gen.training.batches import Batch
+from keras_gen.training.batches import Batch, SeededDataset
 
-_TARGETS_PER_BATCH = 2048
-_LEAST_PAST = 3
-_WITHOUT_COVARIATES = 0.25  # of the windows: past covariates are optional in a forecast
+SPAN, N_FAR = 12, 10  # targets after an origin: all of the first steps, and a few of the later ones
+_WITHOUT_COVARIATES = 0.15  # of the windows: past covariates are optional in a forecast
 
 
-def covering_windows(
-    panel: Panel,
-    architecture: Architecture,
-    batch_size: int | None,
-    seed: int,
-    first_targets: Any = 0,
+def draw_steps(rng: np.random.Generator, n: int, span: int, horizon: int) -> np.ndarray:
+    far = np.exp(rng.uniform(np.log(span + 1), np.log(horizon + 1), (n, N_FAR))).astype(int)
+    return np.hstack([np.tile(np.arange(1, span + 1), (n, 1)), np.clip(far, span + 1, horizon)])
+
+
+def _at(x: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    return x[np.arange(len(x))[:, None], steps - 1]
+
+
+def windows_between(
+    panel: Panel, firsts: np.ndarray, ends: np.ndarray, batch_size: int, seed: int
 ) -> WindowDataset:
-    """A window is the last value of a past, and then the values to predict from it."""
-    longest = int((panel.lengths - first_targets).max())
-    span = int(np.clip(min(4 * architecture.lags.season, longest // 8), 8, 96))
-    n_targets = int((panel.lengths - first_targets).sum())
-    batch_size = batch_size or max(min(_TARGETS_PER_BATCH, n_targets) // span, 8)
-    dataset = WindowDataset(panel, span + 1, max(n_targets // 2**21, 1), batch_size, seed)
-    least_past = np.minimum(architecture.lags.season + _LEAST_PAST, panel.lengths // 2)
-    first_starts = np.maximum(first_targets, np.maximum(least_past, 2)) - 1
-    return dataset.cut(first_starts, panel.lengths - 1 - span // 2)
-
-
-class Windows:
-    """Adds each window's past, and scales by that past alone, as a forecast does."""
-
-    def __init__(self, panel: Panel, architecture: Architecture) -> None:
-        self.architecture = architecture
-        self.values = panel.packed
-        self.known = Known(architecture, panel, [series.covariates for series in panel.series])
-
-    def __call__(
-        self, which: np.ndarray, starts: np.ndarray, span: int, hidden: np.ndarray | None = None
-    ) -> tuple[dict, np.ndarray, np.ndarray, np.ndarray]:
-        """The inputs, the `span` changes after each start, and their origins and unit.
-
-        The last two are in the user's units. A constant past has the unit 0.
-        """
-        architecture = self.architecture
-        field, reach = architecture.receptive_field, architecture.reach
-        raw = self.values.windows(which, starts + 1 - field, field + span)
-        centre, unit = architecture.units(raw[:, :field])
-        divisor = np.where(unit > 0, unit, 1)
-        z = np.clip((raw - centre) / divisor, -1e6, 1e6).astype("float32")
-        side = self.known.windows(which, starts - reach, reach + span + 1, hidden)
-        inputs, latest = architecture.window_inputs(z, side)
-        latest = latest[:, reach:-1]
-        inputs["level"], inputs["unit"] = latest + centre / divisor, divisor
-        return inputs, z[:, field:] - latest, centre + unit * latest, unit
+    """One for each value from `firsts` to before `ends` as the first target."""
+    stride = max(int((ends - firsts).sum()) // 2**21, 1)  # bounds the memory of their order
+    dataset = WindowDataset(panel, SPAN + 1, stride, batch_size, seed)
+    return dataset.cut(np.maximum(firsts, 1) - 1, ends - 2, least=0)
 
 
 def bind(
     dataset: WindowDataset,
-    panel: Panel,
-    architecture: Architecture,
+    histories: Histories,
+    reach: int,
     draw_noise: Callable[..., np.ndarray],
-    with_outlook: bool = False,
-    held_out: tuple[np.ndarray, np.ndarray] | None = None,
+    counts: Callable[[np.ndarray, np.ndarray], Any] = lambda which, places: True,
 ) -> WindowDataset:
-    """A copy that gives `(inputs, changes, weights)`. No target lies in `held_out`."""
+    """A copy that gives `(inputs, targets, weights)`. A window starts with a history's last value.
+
+    `counts` says, from the numbers of their series and their places, which values are targets.
+    """
     if dataset.length < 2:
         raise ValueError("Windows of length 1 are too short: they hold nothing to predict.")
-    span, windows = dataset.length - 1, Windows(panel, architecture)
-
-    def weigh(which: np.ndarray, firsts: np.ndarray, n: int) -> np.ndarray:
-        weights = np.ones((len(which), n, 1))
-        if panel.weights is not None:
-            weights = np.nan_to_num(panel.weights.windows(which, firsts, n))
-        if held_out is not None:
-            places, (cuts, ends) = firsts[:, None] + np.arange(n), held_out
-            weights[(cuts[which, None] <= places) & (places < ends[which, None])] = 0
-        return weights
-
-    analogs = architecture.analogs if with_outlook else None
-    draw_origins = analogs and origin_batches(analogs, panel.packed, weigh)
+    span, panel = dataset.length - 1, histories.panel
+    horizon = max(int(np.clip(panel.lengths.max() // 8, 2 * SPAN, FURTHEST // 4)), span + 1)
 
     def encode(which: np.ndarray, starts: np.ndarray, rng: np.random.Generator) -> Batch:
-        hidden = (architecture.reach + 1) * (rng.random(len(which)) < _WITHOUT_COVARIATES)
-        inputs, changes, _, unit = windows(which, starts, span, hidden)
-        weights = (np.isfinite(changes) & (unit > 0)) * weigh(which, starts + 1, span)
-        inputs["noise"] = draw_noise(rng, changes.shape)
-        if draw_origins:
-            inputs["outlook"] = draw_origins(len(which), rng)
-        return inputs, np.where(weights > 0, changes, 0), weights / max(weights.mean(), 0.1)
+        steps, stops = draw_steps(rng, len(which), span, horizon), starts + 1
+        origins = histories.until(
+            which, stops, horizon, rng.random(len(which)) < _WITHOUT_COVARIATES
+        )
+        covariates, later = (
+            _at(x.windows(which, stops, horizon), steps)
+            for x in (histories.covariates, histories.values)
+        )
+        inputs, targets, observed = origins.example(steps, covariates, later, span, reach)
+        weights = (
+            observed * np.asarray(counts(which[:, None], starts[:, None] + steps), float)[..., None]
+        )
+        if panel.weights is not None:
+            weights = weights * np.nan_to_num(
+                _at(panel.weights.windows(which, stops, horizon), steps)
+            )
+        inputs["noise"] = draw_noise(rng, inputs["values"].shape)
+        return inputs, targets, weights / max(weights.mean(), 0.02)
 
     return dataset.replace(encoder=encode)
 
 
-def linear_start(dataset: WindowDataset, architecture: Architecture, n_targets: int) -> tuple:
-    """A sparse, robust regression of the change, and its log scale, by channel."""
-    batches = [dataset.batch(step) for step in range(8)]
-    regressors = np.concatenate([x["regressors"][:, architecture.reach : -1] for x, *_ in batches])
-    changes, weights = (np.concatenate([batch[i] for batch in batches]) for i in (1, 2))
-    results = []
-    for channel in range(changes.shape[-1]):
-        usable = weights[..., channel] > 0
-        x, y, w = (
-            a[:, :, channel][usable].astype("float64") for a in (regressors, changes, weights)
+# For each season: its share of the simulated series, and the range of their usual lengths.
+_SEASONS = {
+    1: (0.27, 10, 90),
+    4: (0.14, 14, 200),
+    12: (0.24, 24, 500),
+    5: (0.04, 20, CONTEXT),
+    7: (0.08, 20, CONTEXT),
+    24: (0.09, 100, CONTEXT),
+    48: (0.02, 200, CONTEXT),
+    52: (0.06, 60, CONTEXT),
+    0: (0.06, 20, 1000),  # any other
+}
+_OTHER_SEASONS = (2, 3, 6, 8, 10, 13, 20, 26, 30, 60, 96, 144, 168, 288, 365)
+_PASSES = 2  # over each series: making one costs more than learning from it
+_ALIKE = 96  # series that are simulated together, with one season and length
+_UNLINKED = 0.1  # of the series: the decoder has to work too beside convolutions that are new
+
+
+class SimulatedDataset(SeededDataset):
+    """Pretraining batches. Each mixes all seasons and lengths."""
+
+    def __init__(self, reach: int, batch_size: int, n_batches: int, seed: int) -> None:
+        super().__init__(batch_size, n_batches, seed)
+        self.reach = reach
+
+    @property
+    def batches_per_draw(self) -> int:
+        return min(96, self.n_batches)
+
+    def draw(self, rng: np.random.Generator, step: int) -> Batch:
+        n = self.batches_per_draw * self.batch_size // _PASSES
+        groups = [self._group(rng) for _ in range(-(-n // _ALIKE))]
+        order = np.concatenate([rng.permutation(n) for _ in range(_PASSES)])
+        return keras.tree.map_structure(lambda *parts: np.concatenate(parts)[order], *groups)
+
+    def _group(self, rng: np.random.Generator) -> Batch:
+        def log_uniform(low: float, high: float) -> int:
+            return round(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+        season = rng.choice(list(_SEASONS), p=[share for share, *_ in _SEASONS.values()])
+        history = log_uniform(*((60, CONTEXT) if rng.random() < 0.1 else _SEASONS[season][1:]))
+        if not season:
+            season = rng.choice(_OTHER_SEASONS)
+            history = min(max(history, season * log_uniform(1, 6)), CONTEXT)
+        usual = int(np.clip(history // 4, 2 * SPAN, 96))
+        horizon = log_uniform(usual, FURTHEST) if rng.random() < 0.25 else usual
+        n_covariates = int(rng.integers(1, 4)) * (rng.random() < 0.1)
+        values, covariates = simulate(
+            rng, _ALIKE, history, horizon, periods_of(season), n_covariates
         )
-        results.append(_robust_regression(x, y, w, min(n_targets, len(y))))
-    return tuple(map(np.array, zip(*results)))
 
-
-def _robust_regression(
-    x: np.ndarray, y: np.ndarray, row_weights: np.ndarray, n_distinct: int
-) -> tuple[np.ndarray, float]:
-    weights = np.zeros(x.shape[1])
-    if not len(y):
-        return weights, 0.0
-    sizes = np.mean(x * x, axis=1)
-    for _ in range(3):  # wild rows, in their regressors or in their errors, count for less
-        errors = np.abs(y - x @ weights)
-        trust = row_weights / (1 + (errors / max(errors.mean(), 1e-3)) ** 2 / 12)
-        trust /= 1 + sizes / (100 * max(np.median(sizes), 1))
-        weights = _stepwise((x.T * trust) @ x, (x.T * trust) @ y, trust @ (y * y), n_distinct)
-    return weights, float(
-        np.log(max(1.1 * np.average(np.abs(y - x @ weights), weights=row_weights), 1e-3))
-    )
-
-
-def _stepwise(gram: np.ndarray, moments: np.ndarray, total: float, n: int) -> np.ndarray:
-    """Adds regressors one by one while they clearly pay, so that a random walk gets none."""
-    gram = gram + np.diag(1e-6 * np.diag(gram) + 1e-9)
-    chosen: list[int] = []
-    error, weights = total, np.zeros(len(gram))
-    while len(chosen) < len(gram):
-        trials = [[*chosen, j] for j in range(len(gram)) if j not in chosen]
-        fits = [np.linalg.solve(gram[np.ix_(trial, trial)], moments[trial]) for trial in trials]
-        errors = [total - fit @ moments[trial] for trial, fit in zip(trials, fits)]
-        best = int(np.argmin(errors))
-        if errors[best] >= error * (n + 1) ** (-2 / n):  # twice the penalty of BIC
-            break
-        chosen, error = trials[best], errors[best]
-        weights[chosen] = fits[best]
-    return weights
+        values, steps = values[..., None], draw_steps(rng, _ALIKE, SPAN, horizon)
+        setting, static = Setting(Schema(), season), np.zeros((_ALIKE, 0))
+        origins = Origins(setting, values[:, :history], covariates[:, :history], static, horizon)
+        known, later = (_at(x[:, history:], steps) for x in (covariates, values))
+        inputs, targets, observed = origins.example(steps, known, later, SPAN, self.reach)
+        inputs["linked"][rng.random(_ALIKE) < _UNLINKED] = 0
+        inputs["noise"] = np.zeros((_ALIKE, SPAN, 1), "float32")
+        return inputs, targets, observed
