@@ -1,17 +1,21 @@
 """Run keras_gen beside its peers, one process at a time. docs/performance.md has the method."""
 
 import argparse
+import functools
 import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import protocols
 from measuring import in_process
+from series_data import tasks
 
 from keras_gen.backend.selection import installed_backends
 
-WITH_PEER = ("founding", "adult", "autoregression", "m4_hourly", "m4_earlier")
+WITH_PEER = ("founding", "adult", "autoregression")
 QUICK_PEERS = ("founding", "autoregression")  # these run once for each seed
 BENCHMARKS = (
     "founding",
@@ -19,9 +23,22 @@ BENCHMARKS = (
     "two_moons",
     "adult",
     "autoregression",
-    "m4_hourly",
-    "tourism",
+    "cold_start",
 )
+# For each job: its suite of series, our method, and the peers.
+FORECASTS = {
+    "panels": ("panels", "unfitted", ["chronos"]),
+    "panels_fitted": ("panels", "fitted", ["chronos"]),
+    "panels_linear": ("panels", "linear", ["seasonal_naive"]),
+    "singles": ("survey", "single", ["chronos", "auto_ets"]),
+    "prices": ("prices", "fitted", ["chronos"]),
+}
+# These run only when named: no default may be chosen on their series.
+CHECKS = {
+    "m3": ("m3", "unfitted", ["chronos"]),
+    "m3_fitted": ("m3", "fitted", ["chronos"]),
+    "singles_check": ("check", "single", ["chronos", "auto_ets"]),
+}
 STUDIES = (
     "beyond_the_dinosaur",
     "tails_and_dimensions",
@@ -53,10 +70,57 @@ def run(job: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
     return results
 
 
+def run_forecasts(job: str, args: argparse.Namespace) -> dict[str, protocols.Scores]:
+    """The scores on each task: the peers', and for each backend the median over seeds."""
+    (suite, method, peers), folder = (FORECASTS | CHECKS)[job], str(args.data.resolve())
+    results = {peer: _peer_scores(peer, suite, folder, args.peer_python) for peer in peers}
+    for backend in args.backends:
+        runs = [
+            pd.DataFrame(
+                in_process("ours", "forecasts", folder, seed, suite, method, backend=backend)
+            )
+            for seed in range(args.seeds)
+        ]
+        results[backend] = pd.concat(runs).groupby(level=0, sort=False).median().to_dict()
+    return {who: scores for who, scores in results.items() if scores}
+
+
+@functools.cache  # these peers draw no random numbers, so jobs on the same series share a run
+def _peer_scores(peer: str, suite: str, folder: str, python: str | None) -> protocols.Scores:
+    if peer == "seasonal_naive":
+        return protocols.score_tasks(tasks(suite, folder), protocols.seasonal_naive)
+    return in_process("peers", peer, folder, suite, python=python) if python else {}
+
+
+def print_forecasts(job: str, results: dict[str, protocols.Scores], backends: list[str]) -> None:
+    """Each side's scores, and their ratios to those of the first peer."""
+    tables = {who: pd.DataFrame(scores).T for who, scores in results.items()}
+    peer = next((who for who in tables if who not in backends), None)
+    for who, table in tables.items():
+        seconds = table["seconds"]
+        figures = {
+            "coverage": table["coverage"].mean(),
+            "total_s": seconds.sum(),
+            "each_after_first_s": seconds.iloc[1:].mean(),
+        }
+        if peer and who != peer:
+            table[f"loss/{peer}"] = ratios = table["loss"] / tables[peer]["loss"]
+            figures[f"loss/{peer}"] = protocols.geometric_mean(ratios)
+            figures["worst_ratio"] = ratios.max()
+            figures["times_faster"] = tables[peer]["seconds"].sum() / seconds.sum()
+        print(f"\n{table.to_string(float_format='{:.4g}'.format)}")
+        print_figures(job, who, figures)
+
+
+def print_figures(job: str, who: str, figures: dict[str, Any]) -> None:
+    print(job, who, *(f"{key}={value:.4g}" for key, value in figures.items()), sep="  ", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    usual = (*BENCHMARKS, *FORECASTS)
     parser.add_argument(
-        "jobs", nargs="*", default=BENCHMARKS, help=", ".join((*BENCHMARKS, "m4_earlier", *STUDIES))
+        "jobs", nargs="*", default=usual, help=", ".join((*usual, *CHECKS, *STUDIES))
     )
     parser.add_argument("--data", type=Path, default=Path(), help="the folder of benchmark files")
     parser.add_argument("--peer-python", help="the Python of an environment with the peers")
@@ -65,15 +129,13 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="also write the figures here")
     args, results = parser.parse_args(), {}
     for job in args.jobs:
-        results[job] = run(job, args)
-        for who, figures in results[job].items():
-            print(
-                job,
-                who,
-                *(f"{key}={value:.4g}" for key, value in figures.items()),
-                sep="  ",
-                flush=True,
-            )
+        if job in FORECASTS | CHECKS:
+            results[job] = run_forecasts(job, args)
+            print_forecasts(job, results[job], args.backends)
+        else:
+            results[job] = run(job, args)
+            for who, figures in results[job].items():
+                print_figures(job, who, figures)
     if args.json:
         args.json.write_text(json.dumps(results, indent=2))
 

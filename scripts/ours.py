@@ -1,11 +1,15 @@
 """Our side of each benchmark. Each job takes the data folder and a seed."""
 
-from collections.abc import Callable
+import functools
+import subprocess
+import sys
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import protocols
-from measuring import first_and_later, timed
+from measuring import HERE, first_and_later, timed
+from series_data import Task, tasks
 
 import keras_gen as kg
 
@@ -76,31 +80,55 @@ def autoregression(folder: str, seed: int) -> Result:
     return {**first_and_later(estimates), "estimates": estimates().T.ravel().tolist()}
 
 
-def _forecasts(train: list, test: np.ndarray, season: int, seed: int) -> Result:
-    model = kg.WaveNet(season=season, seed=seed)
+def cold_start(folder: str, seed: int) -> Result:
+    def seconds(*arguments: str) -> float:
+        command = [sys.executable, *arguments]
+        run = functools.partial(subprocess.run, cwd=HERE.parent, capture_output=True, check=True)
+        return timed(lambda: run(command))[0]
 
-    def fit_and_forecast() -> np.ndarray:
-        model.fit(train, verbose=0)
-        return model.forecast(train, test.shape[1], n_paths=100, seed=seed).quantile(
-            protocols.LEVELS
-        )
-
-    seconds, quantiles = timed(fit_and_forecast)
-    return {"fit_s": seconds, **protocols.forecast_scores(train, test, quantiles, season)}
+    ours = seconds("-m", "keras_gen", "forecast", "data/co2.csv", "--horizon", "52")
+    keras_alone = seconds("-c", "import keras")
+    return {"command_s": ours, "import_keras_s": keras_alone, "ratio": ours / keras_alone}
 
 
-def m4_hourly(folder: str, seed: int) -> Result:
-    return _forecasts(*protocols.m4_hourly(folder), 24, seed)
+def forecasts(folder: str, seed: int, suite: str, method: str) -> protocols.Scores:
+    """The scores of one of `METHODS` on each task of `suite`."""
+    return protocols.score_tasks(tasks(suite, folder), lambda task: METHODS[method](task, seed))
 
 
-def m4_earlier(folder: str, seed: int) -> Result:
-    def fit(train: list) -> Callable:
-        model = kg.WaveNet(season=24, seed=seed)
-        model.fit(train, verbose=0)
-        return lambda past: model.forecast(past, 48, seed=seed).quantile(protocols.LEVELS)
-
-    return protocols.earlier_m4_scores(folder, fit)
+def _quantiles(model: Any, task: Task, seed: int) -> np.ndarray:
+    known = {} if task.future is None else {"covariates": task.covariates, "future": task.future}
+    forecast = model.forecast(task.train, task.horizon, n_paths=100, seed=seed, **known)
+    return forecast.quantile(protocols.LEVELS)
 
 
-def tourism(folder: str, seed: int) -> Result:
-    return _forecasts(*protocols.tourism_quarterly(), 4, seed)
+def unfitted(task: Task, seed: int) -> np.ndarray:
+    return _quantiles(kg.WaveNet(season=task.season, seed=seed), task, seed)
+
+
+def fitted(task: Task, seed: int) -> np.ndarray:
+    model = kg.WaveNet(season=task.season, seed=seed)
+    if task.covariates is None:
+        model.fit(task.train, verbose=0)
+    else:  # prices: the later histories hold the days to forecast
+        model.fit(task.train[:1], covariates=task.covariates[:1], verbose=0)
+    return _quantiles(model, task, seed)
+
+
+def linear(task: Task, seed: int) -> np.ndarray:
+    return _quantiles(kg.CausalConvAR(season=task.season, seed=seed).solve(task.train), task, seed)
+
+
+def single_forecast(task: Task, horizon: int, seed: int) -> Any:
+    """As a user would ask: with dates if there are any, or else with the season."""
+    (values,) = task.train
+    if task.dates is None:
+        return kg.forecast(values, horizon, season=task.season, seed=seed)
+    return kg.forecast(pd.Series(values, task.dates[: len(values)]), horizon, seed=seed)
+
+
+def single(task: Task, seed: int) -> np.ndarray:
+    return single_forecast(task, task.horizon, seed).quantile(protocols.LEVELS)[:, None]
+
+
+METHODS = {"unfitted": unfitted, "fitted": fitted, "linear": linear, "single": single}

@@ -1,17 +1,17 @@
 """The peers' side of each benchmark. Runs in the environment of peer-requirements.txt."""
 
-import tempfile
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import protocols
 from measuring import first_and_later, timed
+from series_data import Task, tasks
 
 from keras_gen import datasets
 
 Result = dict[str, Any]
+CONTEXT = 2048  # the most values of a series that a peer is given
 
 
 def founding(folder: str, seed: int) -> Result:
@@ -70,56 +70,45 @@ def autoregression(folder: str, seed: int) -> Result:
     return {**first_and_later(estimates), "estimates": estimates().tolist()}
 
 
-def _long(series: list) -> pd.DataFrame:
-    return pd.concat(
-        pd.DataFrame({"unique_id": i, "ds": np.arange(len(y)), "y": y})
-        for i, y in enumerate(series)
+def chronos(folder: str, suite: str) -> protocols.Scores:
+    import torch
+    from chronos import Chronos2Pipeline
+
+    model = Chronos2Pipeline.from_pretrained(
+        "amazon/chronos-2", device_map="cpu", dtype=torch.float32
     )
 
+    def forecast(task: Task) -> np.ndarray:
+        order = np.argsort([len(x) for x in task.train])  # a batch is padded to its longest
+        inputs = [_chronos_input(task, i) for i in order]
+        quantiles, _ = model.predict_quantiles(inputs, task.horizon, protocols.LEVELS.tolist())
+        return torch.cat(quantiles).numpy()[np.argsort(order)].transpose(2, 0, 1)
 
-def _nhits(seed: int) -> Any:
-    from neuralforecast import NeuralForecast
-    from neuralforecast.losses.pytorch import MQLoss
-    from neuralforecast.models import NHITS
+    return protocols.score_tasks(tasks(suite, folder), forecast)
 
-    quiet = {
-        "logger": False,
-        "enable_progress_bar": False,
-        "default_root_dir": tempfile.gettempdir(),
-    }
-    loss = MQLoss(quantiles=protocols.LEVELS.tolist())
-    network = NHITS(
-        h=48,
-        input_size=240,
-        scaler_type="robust",
-        loss=loss,
-        max_steps=1000,
-        random_seed=seed,
-        **quiet,
+
+def _chronos_input(task: Task, i: int) -> dict[str, Any]:
+    def named(columns: np.ndarray) -> dict[str, np.ndarray]:
+        return {str(k): column.astype("float32") for k, column in enumerate(columns.T)}
+
+    given: dict[str, Any] = {"target": task.train[i][-CONTEXT:].astype("float32")}
+    if task.covariates is not None and task.future is not None:
+        given["past_covariates"] = named(task.covariates[i][-CONTEXT:])
+        given["future_covariates"] = named(task.future[i])
+    return given
+
+
+def auto_ets(folder: str, suite: str) -> protocols.Scores:
+    from statsforecast.models import AutoETS
+
+    widths = [20, 40, 60, 80]
+    names = [*(f"lo-{w}" for w in widths[::-1]), "mean", *(f"hi-{w}" for w in widths)]
+
+    def quantiles(values: np.ndarray, task: Task) -> list[np.ndarray]:
+        filled = pd.Series(values[-CONTEXT:]).interpolate().dropna()  # it takes no gaps
+        result = AutoETS(task.season).forecast(filled.to_numpy(), task.horizon, level=widths)
+        return [result[name] for name in names]
+
+    return protocols.score_tasks(
+        tasks(suite, folder), lambda task: np.stack([quantiles(x, task) for x in task.train], 1)
     )
-    return NeuralForecast([network], freq=1)
-
-
-def _quantiles(predictions: pd.DataFrame) -> np.ndarray:
-    return predictions.filter(like="NHITS").to_numpy().T.reshape(9, -1, 48)
-
-
-def m4_hourly(folder: str, seed: int) -> Result:
-    (train, test), model = protocols.m4_hourly(folder), _nhits(seed)
-    frame = _long(train)
-
-    def fit_and_forecast() -> np.ndarray:
-        model.fit(frame)
-        return _quantiles(model.predict())
-
-    seconds, quantiles = timed(fit_and_forecast)
-    return {"fit_s": seconds, **protocols.forecast_scores(train, test, quantiles, 24)}
-
-
-def m4_earlier(folder: str, seed: int) -> Result:
-    def fit(train: list) -> Callable:
-        model = _nhits(seed)
-        model.fit(_long(train))
-        return lambda past: _quantiles(model.predict(_long(past)))
-
-    return protocols.earlier_m4_scores(folder, fit)
