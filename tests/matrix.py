@@ -5,7 +5,6 @@ share them. The workers write their reports to files, and the first process repl
 session.
 """
 
-import functools
 import json
 import os
 import subprocess
@@ -26,16 +25,6 @@ def require_backend(name):
     """A missing backend is a visible skip locally and a failure in CI."""
     if find_spec(name) is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
-
-
-@functools.cache
-def quick_jax_flags():
-    """XLA's older code generator compiles twice as fast. An XLA that lacks the flag aborts."""
-    flag, command = "--xla_cpu_use_fusion_emitters=false", "import jax; jax.devices()"
-    run = subprocess.run(
-        [sys.executable, "-c", command], env={**os.environ, "XLA_FLAGS": flag}, capture_output=True
-    )
-    return [] if run.returncode else [flag]
 
 
 def plugin_for(config):
@@ -98,8 +87,8 @@ class Matrix:
         # Many tests compile the same small programs.
         settings["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
         settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        flags = [] if share else ["--xla_backend_optimization_level=0"]  # those fits are tiny
-        settings["XLA_FLAGS"] = " ".join(flags + (quick_jax_flags() if backend == "jax" else []))
+        if not share:  # these fits are tiny, so compiling is most of their time
+            settings["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
         # The workers share the cores, where idle threads that spin would only get in the way.
         settings.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         settings.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")

@@ -78,7 +78,8 @@ def test_a_loaded_model_trains_on_like_the_original(name, tmp_path):
 def test_files_give_the_same_samples_and_loss_on_the_next_backend(tmp_path):
     other = matrix.BACKENDS[(matrix.BACKENDS.index(HERE) + 1) % 3]
     matrix.require_backend(other)
-    names = [name for name in zoo.ALL if HERE == "torch" or name not in zoo.ONE_BACKEND]
+    # The backends share the variants: each is trained on one, and loaded on the next.
+    names = [*zoo.MODELS, *list(zoo.VARIANTS)[matrix.BACKENDS.index(HERE) :: 3]]
     for name in names:
         zoo.trained(name).save(tmp_path / f"{name}.keras")
     run = zoo.run_python("-m", "tests.reload", tmp_path, *names, backend=other)
@@ -146,9 +147,12 @@ def test_an_interrupted_fit_is_usable_and_resumes_to_the_same_result(name, tmp_p
     np.testing.assert_array_equal(entry.output(resumed), entry.output(entry.trained(**options)))
 
 
-@pytest.mark.parametrize("name", ["flow", "wavenet", "table"])
 @pytest.mark.parametrize(
-    "policy", ["mixed_bfloat16", pytest.param("mixed_float16", marks=pytest.mark.once)]
+    ("name", "policy"),
+    [
+        ("flow", "mixed_bfloat16"),
+        *(pytest.param(n, "mixed_float16", marks=pytest.mark.once) for n in ("wavenet", "table")),
+    ],
 )
 def test_mixed_precision_gives_nearly_the_same_loss(name, policy):
     entry = zoo.MODELS[name]

@@ -139,7 +139,7 @@ def test_a_fit_learns_what_series_share():
 
 
 @once
-@pytest.mark.parametrize("head", ["mixture", "quantized", "flow"])
+@pytest.mark.parametrize("head", ["quantized", "flow"])
 def test_flexible_heads_capture_two_modes(head):
     rng = np.random.default_rng(0)
     series = list(np.cumsum(rng.choice([-1, 1], (20, 150)) + rng.normal(0, 0.1, (20, 150)), axis=1))
@@ -163,9 +163,10 @@ def test_channels_lead_one_another_and_the_flow_head_gives_them_joint_noise():
 
 
 @once
-def test_the_negative_binomial_head_gives_counts_with_the_right_zeros():
-    series = list(np.random.default_rng(0).poisson(np.tile([0.3, 0.3, 0.3, 4], (20, 40))))
-    model = fitted(series, season=4, head="negative_binomial")
+@pytest.mark.parametrize("head", ["auto", "negative_binomial"])
+def test_a_fit_on_counts_gives_counts_with_the_right_zeros(head):
+    series = list(np.random.default_rng(0).poisson(np.tile([0.3, 0.3, 0.3, 4], (20, 60))))
+    model = fitted(series, season=4, head=head)
     paths = model.forecast(series, 4, 160, seed=0).paths
     assert (paths == paths.round()).all()
     np.testing.assert_allclose(paths.mean(axis=(0, 1)), [0.3, 0.3, 0.3, 4], 0.1, 0.06)

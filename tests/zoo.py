@@ -145,9 +145,6 @@ VARIANTS = {
     ),
 }
 ALL = {**MODELS, **VARIANTS}
-# What sets these apart is NumPy's work, or a head that test_layers runs on every backend.
-ONE_BACKEND = ("own optimizer", "bridge", "transport", "paired", "typed table")
-ONE_BACKEND += ("mixture", "own head", "counts", "flow head")
 # For what the base class does: on every backend for one model, and once for each of the others.
 flow_everywhere = pytest.mark.parametrize(
     "name",
@@ -173,11 +170,7 @@ def run_python(*arguments, backend=None, env=None, **options):
     settings = {
         **os.environ,
         "PYTHONPATH": str(ROOT),
-        **(
-            {"KERAS_BACKEND": backend, "XLA_FLAGS": "--xla_backend_optimization_level=0"}
-            if backend
-            else {}
-        ),
+        **({"KERAS_BACKEND": backend} if backend else {}),
     }
     command = [sys.executable, *map(str, arguments)]
     options = {"capture_output": True, "text": True, "timeout": 900, **options}
