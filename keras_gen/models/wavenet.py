@@ -18,7 +18,7 @@ from keras_gen.series.panel import Panel
 from keras_gen.series.seasons import find_season
 from keras_gen.series.units import centre_and_scale, stride_for
 from keras_gen.series.wavenet import batches
-from keras_gen.series.wavenet.context import context_length, periods_of
+from keras_gen.series.wavenet.context import context_length
 from keras_gen.series.wavenet.generation import Generator
 from keras_gen.series.wavenet.inputs import Histories, Setting
 from keras_gen.series.wavenet.losses import quantile_loss
@@ -140,7 +140,7 @@ class WaveNet(Forecaster[Setting]):
     @property
     def receptive_field(self) -> int:
         """How many of the latest values a forecast depends on."""
-        return context_length(periods_of(self.state.season if self.has_state else self.season or 1))
+        return context_length(self.state.season if self.has_state else self.season or 1)
 
     # The network
 
@@ -282,7 +282,7 @@ class WaveNet(Forecaster[Setting]):
     def _histories(self, panel: Panel, latest_only: bool = False) -> Histories:
         setting = self.state if self.has_state else Setting(panel.schema, self.season_of(panel))
         if latest_only:  # the rest may be larger than memory
-            length = context_length(periods_of(setting.season))
+            length = context_length(setting.season)
             panel = panel.with_series([series.tail(length, None) for series in panel.series])
         return Histories(setting, panel, self._takes_counts)
 

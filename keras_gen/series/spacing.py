@@ -97,12 +97,6 @@ class Spacing:
         turns = np.stack([days / CYCLE_DAYS[cycle] for cycle in cycles], axis=1) % 1
         return np.hstack([wave(k * 2 * np.pi * turns) for k in (1, 2) for wave in (np.sin, np.cos)])
 
-    def cycles(self, length: int) -> list[str]:
-        """The cycles that are longer than a step, and that `length` steps cover three times."""
-        days = {"number": 0, "time": 1 / _DAY, "day": 1, "business day": 1.4}.get(self.unit, 30.44)
-        step = days * self.step
-        return [name for name, size in CYCLE_DAYS.items() if 2 * step < size <= step * length / 3]
-
 
 CYCLE_DAYS = {"day": 1, "week": 7, "year": 365.2425}
 

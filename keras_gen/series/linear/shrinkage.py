@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_gen.series.linear.least_squares import Design
-from keras_gen.series.linear.statistics import Posterior, growth, regressor_map
+from keras_gen.series.linear.statistics import MOST_GROWTH, Posterior, growth, regressor_map
 
 LEVEL_LAGS = 12  # over which a level is smoothed
 SMOOTHINGS = (1.0, 0.6, 0.3, 0.1)  # the weight of the latest value, or season; 1 is naive
@@ -25,7 +25,6 @@ DRIFTS = (0.01, 0.2, 1.0)  # prior widths of the intercept, in units of the nois
 COVARIATE_WIDTH = 10.0  # likewise of a standardised covariate's effect: next to no shrinkage
 MEAN_COST = 5.0  # nats a series for returning to its mean, which was fitted to the same values
 RETREAT = 0.1  # of the way to the simple forecast, until the weights no longer explode
-MOST_GROWTH = 1.0001  # a step: a unit root, give or take rounding and averaging
 
 
 @dataclass

@@ -13,7 +13,7 @@ from keras_gen.series.linear import least_squares
 from keras_gen.series.linear.least_squares import Design
 from keras_gen.series.panel import Panel
 
-_ROUNDED_UNIT_ROOT = 1.0001  # shrunk weights may have an exact one
+MOST_GROWTH = 1.0001  # a step, of shrunk weights: a unit root, give or take rounding and averaging
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ def summarise(design: Design, estimate: Estimate) -> Statistics:
     test = {"statistic": q, "lags": n_lags, "p_value": special.chdtrc(freedom, q)}
     roots = roots[np.argsort(np.abs(roots))]
     ljung_box = pd.DataFrame(test, estimate.channel_names)
-    stationary = bool(abs(roots[0]) > (_ROUNDED_UNIT_ROOT if posterior else 1))
+    stationary = bool(abs(roots[0]) > (MOST_GROWTH if posterior else 1))
     logs = bool(design.transform and any(design.transform.logs or []))
     return Statistics(
         table,

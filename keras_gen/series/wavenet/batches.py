@@ -1,7 +1,6 @@
 """WaveNet's batches: origins in the user's series, or in simulated ones."""
 
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
@@ -10,6 +9,7 @@ from keras_gen.series.panel import Panel, Schema
 from keras_gen.series.simulator import simulate
 from keras_gen.series.wavenet.context import CONTEXT, FURTHEST, periods_of
 from keras_gen.series.wavenet.inputs import Histories, Origins, Setting
+from keras_gen.series.wavenet.masked import continued
 from keras_gen.series.windows import WindowDataset
 from keras_gen.training.batches import Batch, SeededDataset
 
@@ -20,10 +20,6 @@ _WITHOUT_COVARIATES = 0.15  # of the windows: past covariates are optional in a 
 def draw_steps(rng: np.random.Generator, n: int, span: int, horizon: int) -> np.ndarray:
     far = np.exp(rng.uniform(np.log(span + 1), np.log(horizon + 1), (n, N_FAR))).astype(int)
     return np.hstack([np.tile(np.arange(1, span + 1), (n, 1)), np.clip(far, span + 1, horizon)])
-
-
-def _at(x: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    return x[np.arange(len(x))[:, None], steps - 1]
 
 
 def windows_between(
@@ -40,7 +36,7 @@ def bind(
     histories: Histories,
     reach: int,
     draw_noise: Callable[..., np.ndarray],
-    counts: Callable[[np.ndarray, np.ndarray], Any] = lambda which, places: True,
+    counts: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> WindowDataset:
     """A copy that gives `(inputs, targets, weights)`. A window starts with a history's last value.
 
@@ -57,16 +53,16 @@ def bind(
             which, stops, horizon, rng.random(len(which)) < _WITHOUT_COVARIATES
         )
         covariates, later = (
-            _at(x.windows(which, stops, horizon), steps)
+            continued(x.windows(which, stops, horizon), steps)
             for x in (histories.covariates, histories.values)
         )
         inputs, targets, observed = origins.example(steps, covariates, later, span, reach)
         weights = (
-            observed * np.asarray(counts(which[:, None], starts[:, None] + steps), float)[..., None]
+            observed * counts(which[:, None], starts[:, None] + steps).astype(float)[..., None]
         )
         if panel.weights is not None:
             weights = weights * np.nan_to_num(
-                _at(panel.weights.windows(which, stops, horizon), steps)
+                continued(panel.weights.windows(which, stops, horizon), steps)
             )
         inputs["noise"] = draw_noise(rng, inputs["values"].shape)
         return inputs, targets, weights / max(weights.mean(), 0.02)
@@ -128,7 +124,7 @@ class SimulatedDataset(SeededDataset):
         values, steps = values[..., None], draw_steps(rng, _ALIKE, SPAN, horizon)
         setting, static = Setting(Schema(), season), np.zeros((_ALIKE, 0))
         origins = Origins(setting, values[:, :history], covariates[:, :history], static, horizon)
-        known, later = (_at(x[:, history:], steps) for x in (covariates, values))
+        known, later = (continued(x[:, history:], steps) for x in (covariates, values))
         inputs, targets, observed = origins.example(steps, known, later, SPAN, self.reach)
         inputs["linked"][rng.random(_ALIKE) < _UNLINKED] = 0
         inputs["noise"] = np.zeros((_ALIKE, SPAN, 1), "float32")

@@ -33,8 +33,8 @@ def periods_of(season: int) -> Periods:
     return season, {5: 261, 7: 365}.get(season, 7 * season if season % 24 == 0 else 1)
 
 
-def context_length(periods: Periods) -> int:
-    return max(CONTEXT, 3 * max(periods))
+def context_length(season: int) -> int:
+    return max(CONTEXT, 3 * max(periods_of(season)))
 
 
 class Context:

@@ -127,7 +127,7 @@ class Histories:
         self, which: np.ndarray, stops: np.ndarray, horizon: int, hidden: np.ndarray | None = None
     ) -> Origins:
         """Of the series `which`, before `stops`. Where `hidden`, past covariates are left out."""
-        most = context_length(periods_of(self.setting.season))
+        most = context_length(self.setting.season)
         length = int(np.clip(np.minimum(stops, self.values.lengths[which]).max(), 1, most))
         values, covariates = (
             x.windows(which, stops - length, length) for x in (self.values, self.covariates)
