@@ -51,7 +51,7 @@ def refusal(config: Any, custom_objects: dict[str, Any] | None = None) -> str | 
                 return "it holds a Lambda layer whose function is not registered"
         if name == "function":
             name, allowed = item["config"], module in _FUNCTIONS
-        else:  # `x * t` in a Functional model is an object from keras.src.ops
+        else:  # `x * t` in a Functional model is one of Keras' own operations
             allowed = module in _CLASSES or module.startswith("keras.src.ops.")
             allowed = (allowed and name not in _LOADERS) or (module, name) in _MODELS
         if not allowed and module.partition(".")[0] in _FETCHED_FROM:
