@@ -10,7 +10,7 @@ from keras_gen import checks
 from keras_gen.io.dates import DATE, are_serials, parse_dates
 from keras_gen.io.writing import unguarded
 
-KINDS = ("number", "integer", "category", "boolean", "date", "ignore")
+KINDS = ("number", "integer", "category", "boolean", "date", "identifier", "ignore")
 # Among words, "None", "?" and "-" may well be answers; among numbers and dates they are not.
 _MISSING_WORDS = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "<na>", "\\n"}
 MISSING = _MISSING_WORDS | {"none", "nil", "missing", "?", "-", "--", "–", "—", ".", ".."}
@@ -77,6 +77,8 @@ def typed_columns(
             values = cells.str.lower().map(_LOOSE_BOOLEANS)
             refuse_strays(cells, values.notna(), "true and false")
             values = values.astype("boolean" if len(cells) < len(text) else bool)
+        elif kinds[name] == "identifier":
+            values = text[name][text[name] != ""]
         else:
             values = _words(text[name])
         columns[unguarded(name)] = values.reindex(text.index)

@@ -56,5 +56,5 @@ def add_reading(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="COL=KIND",
-        help="number, integer, category, boolean, date or ignore; may be repeated",
+        help="number, integer, category, boolean, date, identifier or ignore; may be repeated",
     )
