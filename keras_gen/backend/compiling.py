@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_gen.backend.devices import NAME, on_cpu
+from keras_gen.backend.forks import claim_backend
 
 Tensor = Any
 Function = Callable[..., Any]
@@ -22,12 +23,14 @@ def compiled(function: Function, layer: keras.Layer) -> Function:
 
     The result always sees the current weights, and may be called from several threads.
     """
+    claim_backend()
     if getattr(layer, "run_eagerly", False):
         return lambda *arrays: function(*map(keras.ops.convert_to_tensor, arrays))
     make = {"jax": _jax_function, "tensorflow": _tensorflow_function, "torch": _torch_function}
     by_shape: dict[tuple, Function] = {}
 
     def call(*arrays: Tensor) -> Any:
+        claim_backend()
         shapes = tuple(tuple(array.shape) for array in arrays)
         if shapes not in by_shape:
             with _TRACING:

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 BACKENDS = ("jax", "tensorflow", "torch")
-REQUESTED = os.environ.get("KERAS_BACKEND") or None
 
 
 def installed_backends() -> list[str]:
@@ -18,17 +17,24 @@ def _configured_backend() -> str | None:
     home = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
     try:
         return json.loads((home / "keras.json").read_text()).get("backend")
-    except (OSError, ValueError):
+    except (OSError, ValueError, AttributeError):
         return None
 
 
-def select_backend() -> None:
-    """Leave a working choice alone; otherwise point Keras at an installed backend.
+def default_backend() -> str:
+    """KERAS_BACKEND; else keras.json, if its backend is installed; else JAX.
 
-    Keras writes "tensorflow" into keras.json by itself, installed or not.
+    "tensorflow" in keras.json does not count, since Keras writes that by itself.
     """
-    if REQUESTED or "keras" in sys.modules:
-        return
-    installed = installed_backends()
-    if installed and _configured_backend() not in installed:
-        os.environ["KERAS_BACKEND"] = installed[0]
+    if requested := os.environ.get("KERAS_BACKEND"):
+        return requested
+    installed, configured = installed_backends(), _configured_backend()
+    if configured in installed and configured != "tensorflow":
+        return configured
+    return next(iter(installed), "jax")
+
+
+def select_backend() -> None:
+    """Point Keras at the default backend, unless it has chosen already or would choose that."""
+    if "keras" not in sys.modules and (name := default_backend()) != _configured_backend():
+        os.environ["KERAS_BACKEND"] = name

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import shutil
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,9 @@ def resumable(model: Any, args: Namespace, fingerprint: bytes, out: str) -> Iter
     """
     job = hashlib.sha256(fingerprint + repr(sorted(vars(args).items())).encode()).hexdigest()[:12]
     backup, partial = Path(f"{out}.backup-{job}"), Path(out).with_suffix(".partial.keras")
-    resuming = backup.exists()
+    if any(not file.stat().st_size for file in backup.glob("*.json")):  # as a full disk leaves it
+        shutil.rmtree(backup)
+    resuming = any(backup.glob("*.h5"))
     if resuming:
         say(f"Resuming from {backup}")
     callback = keras.callbacks.BackupAndRestore(str(backup))

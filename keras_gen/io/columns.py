@@ -1,179 +1,172 @@
-"""Decide what each column of text holds. Where that is ambiguous, say so rather than guess."""
+"""Decide what a column of text holds. Where that is ambiguous, say so rather than guess."""
 
+import functools
 import re
-from collections.abc import Mapping
+import unicodedata
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from keras_gen import checks
-from keras_gen.io.dates import DATE, are_serials, parse_dates
+from keras_gen.io.cells import (
+    Array,
+    Cells,
+    cast,
+    distinct,
+    every,
+    looked_up,
+    matches,
+    plain_column,
+    some,
+    to_frame,
+)
+from keras_gen.io.dates import DATE, are_serials, dates_of_numbers, dates_of_text
+from keras_gen.io.numbers import NUMBER, Marks, are_codes, parse_numbers, whole_numbers
 from keras_gen.io.writing import unguarded
+from keras_gen.io.years import dates_of_years
 
 KINDS = ("number", "integer", "category", "boolean", "date", "identifier", "ignore")
-# Among words, "None", "?" and "-" may well be answers; among numbers and dates they are not.
-_MISSING_WORDS = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "<na>", "\\n"}
-MISSING = _MISSING_WORDS | {"none", "nil", "missing", "?", "-", "--", "–", "—", ".", ".."}
-_BOOLEANS = {"true": True, "false": False}
-_LOOSE_BOOLEANS = {
-    **_BOOLEANS,
-    "yes": True,
-    "no": False,
-    "y": True,
-    "n": False,
-    "1": True,
-    "0": False,
+NUMERIC = (None, "number", "integer")
+# Among words, "Na", "None" and "-" may well be answers; among numbers and dates they are not.
+_GAPS_IN_WORDS = {"", "NA", "N/A", "n/a", "n.a.", "NaN", "nan", "NaT", "NULL", "null", "#N/A"}
+_GAPS_IN_WORDS |= {"<NA>", "\\N"}
+GAPS = {
+    spelling
+    for gap in (*_GAPS_IN_WORDS, "none", "nil", "missing", "?", "-", "--", "–", "—", ".", "..")
+    for spelling in (gap, gap.lower(), gap.upper(), gap.capitalize())
 }
-_SYMBOLS = "^[$€£¥] ?| ?[$€£¥%]$"
+_TRUE, _FALSE = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
+_PATTERNS = {"number": NUMBER, "date": f"(?i:{DATE})", "boolean": "(?i:true|false)"}
+_SAMPLE = 400
 
 
-def _number(decimal: str) -> str:
-    point, group = re.escape(decimal), f"[{',' if decimal == '.' else '.'} ']"
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)"
-    return rf"[+-]?(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?|[iI]nf(?:inity)?)"
+@functools.cache
+def _pattern(kind: str) -> re.Pattern:
+    return re.compile(_PATTERNS[kind])
 
 
-_ANY_NUMBER = f"(?:{_number('.')}|{_number(',')})"
-
-
-def looks_like_data(cell: str) -> bool:
-    """Whether `cell` is a number, a date or a boolean."""
-    bare = re.sub(_SYMBOLS, "", cell.strip().replace("−", "-"))
-    return bool(re.fullmatch(f"{_ANY_NUMBER}|{DATE}", bare, re.I)) or bare.lower() in _BOOLEANS
-
-
-def _bare(cells: pd.Series) -> pd.Series:
-    """Numbers without their currency, typographic signs or accountants' brackets."""
-    if not cells.str.contains(r"[^\d.,eE+-]|-$").any():
-        return cells
-    cells = cells.str.replace("−", "-").str.replace("[\u00a0\u202f\u2009]", " ", regex=True)
-    cells = cells.str.replace("’", "'").str.replace(r"^\((.+)\)$", r"-\1", regex=True)
-    cells = cells.str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
-    return cells.str.replace("^-[$€£¥]", "-", regex=True).str.replace(_SYMBOLS, "", regex=True)
-
-
-def typed_columns(
-    text: pd.DataFrame,
-    kinds: Mapping[str, str],
-    decimal: str | None = None,
-    dates: str | None = None,
-    point_is_usual: bool = True,
-) -> pd.DataFrame:
-    """`text` is stripped, and indexed by line number. `kinds` overrides what is inferred."""
-    checks.option("decimal mark", decimal, (None, ".", ","))
-    checks.option("date order", dates, (None, "dmy", "mdy"))
-    present = {name: cells[~cells.str.lower().isin(MISSING)] for name, cells in text.items()}
-    kinds = {name: kinds.get(name) or _kind(cells) for name, cells in present.items()}
-    numbers = {n: _bare(cells) for n, cells in present.items() if kinds[n] in ("number", "integer")}
-    marks = _decimal_marks(numbers, decimal, point_is_usual)
-    columns = {}
-    for name, cells in present.items():
-        if name in numbers:
-            refuse_strays(cells, numbers[name].str.fullmatch(_number(marks[name])), "numbers")
-            values = _numbers(numbers[name], marks[name], nullable=len(cells) < len(text))
-        elif kinds[name] == "date":
-            values = parse_dates(cells, dates)
-        elif kinds[name] == "boolean":
-            values = cells.str.lower().map(_LOOSE_BOOLEANS)
-            refuse_strays(cells, values.notna(), "true and false")
-            values = values.astype("boolean" if len(cells) < len(text) else bool)
-        elif kinds[name] == "identifier":
-            values = text[name][text[name] != ""]
-        else:
-            values = _words(text[name])
-        columns[unguarded(name)] = values.reindex(text.index)
-    return pd.DataFrame(columns)
-
-
-def _kind(cells: pd.Series) -> str:
-    if cells.empty:
+def kind_of_cell(cell: str) -> str:
+    """ "number", "date", "boolean", "gap" or "word"."""
+    if cell in GAPS:
+        return "gap"
+    if cell.removeprefix("-").replace(".", "", 1).isdigit():
         return "number"
-    sample = cells.iloc[:: len(cells) // 2000 + 1]
-    if sample.str.lower().isin(_BOOLEANS).mean() > 0.9:
-        return "boolean"
-    if re.search(r"(^|[\W_])date($|[\W_])", str(cells.name), re.I) and are_serials(sample):
-        return "date"
-    for kind, pattern, bare in (("date", DATE, sample), ("number", _ANY_NUMBER, _bare(sample))):
-        matches = bare.str.fullmatch(pattern, case=False)
-        # Many different words make a column of codes; a few are strays, to be reported.
-        if matches.mean() >= 0.5 and (matches.mean() > 0.9 or sample[~matches].nunique() <= 3):
-            is_code = kind == "number" and cells.str.fullmatch(r"0\d+|\d{19,}").any()
-            return "category" if is_code else kind
-    return "category"
+    kinds = ("date", "number") if re.search(r"\d|^.?[iI]nf", cell) else ("boolean",)
+    return next((kind for kind in kinds if _pattern(kind).fullmatch(cell)), "word")
 
 
-def refuse_strays(cells: pd.Series, fine: pd.Series, holds: str) -> None:
-    if not fine.all():
-        line = fine.idxmin()
-        raise ValueError(
-            f"column {cells.name!r} holds {holds}, but line {line} has {cells[line]!r}. Correct "
-            f"it, leave it empty, or say --type '{cells.name}=category'."
-        )
+def interpret(column: pd.Series, kind: str | None = None) -> pd.Series:
+    """A column of text as numbers, booleans, dates or text, just as a file's would be read."""
+    values = convert(Cells.of(column), kind, Marks(), None)
+    return to_frame([values], [0])[0].set_axis(column.index).rename(column.name)
 
 
-def _decimal_marks(
-    columns: dict[str, pd.Series], decimal: str | None, point_is_usual: bool
-) -> dict[str, str]:
-    """1,234 reads two ways; other values of the column or of the file have to settle it."""
-    if decimal:
-        return dict.fromkeys(columns, decimal)
-    marks, undecided = {}, {}
-    for name, cells in columns.items():
-        point, comma = (cells.str.fullmatch(_number(mark)).sum() for mark in ".,")
-        if point != comma:
-            marks[name] = "." if point > comma else ","
-        else:
-            undecided[name] = cells[cells.str.contains("[.,]")]
-    shown = set(marks.values())
-    for name, cells in undecided.items():
-        if len(shown) == 1:
-            marks[name] = next(iter(shown))
-        elif cells.empty or (point_is_usual and not shown and not cells.str.contains(",").any()):
-            marks[name] = "."
-        else:
-            raise ValueError(
-                f"in column {name!r}, {cells.iloc[0]!r} (line {cells.index[0]}) could have a "
-                "decimal mark or a thousands separator. Say --decimal . or --decimal ,"
-            )
-    return marks
-
-
-def _numbers(cells: pd.Series, decimal: str, nullable: bool) -> pd.Series:
-    cells = cells.str.replace(f"[{',' if decimal == '.' else '.'} ']", "", regex=True)
-    if len(cells) and cells.str.fullmatch(r"[+-]?\d{1,18}").all():
-        return cells.str.lstrip("+").astype("int64").astype("Int64" if nullable else "int64")
-    values = cells.str.replace(",", ".").astype("float64")
-    refuse_strays(cells, np.isfinite(values), "finite numbers")
+def convert(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:
+    """`kind` overrides what is inferred; `order` is that of day, month and year."""
+    values = cells.text if cells.text.type == pa.float64() else None
+    if values is None and kind in NUMERIC:
+        values = whole_numbers(cells.text)
+    if values is None:
+        values = _converted(cells, kind, marks, order)
+    named_date = re.search(r"(^|[\W_])date($|[\W_])", str(cells.name), re.I)
+    if named_date and kind is None and values.type in (pa.int64(), pa.float64()):
+        numbers = values.to_pandas()
+        return pa.array(dates_of_numbers(numbers)) if are_serials(numbers) else values
     return values
 
 
-def _words(cells: pd.Series) -> pd.Series:
-    missing = cells.str.lower().isin(_MISSING_WORDS)
-    if not missing.all() and cells[~missing].str.fullmatch("[A-Z]{2}").all():
-        missing &= cells != "NA"  # Namibia, or North America
-    words = cells[~missing]
-    return words.map(unguarded) if words.str.startswith("'").any() else words
+def _converted(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:
+    text = pc.ascii_trim(cells.text, " \t\r\n\0")
+    cells = replace(cells, text=_without(text, GAPS))
+    if kind is None and cells.text.null_count == len(text):  # all "None", say
+        kind = "number" if _without(text, _GAPS_IN_WORDS).null_count == len(text) else "category"
+    kind = kind or _kind(cells.text)
+    if kind in NUMERIC:
+        return parse_numbers(cells, marks)
+    if kind == "date":
+        return dates_of_text(cells, order)
+    if kind == "boolean":
+        words = distinct(cells.text)
+        lower = pc.ascii_lower(words)
+        cells.require("true and false", words, pc.is_in(lower, pa.array(_TRUE + _FALSE)))
+        return looked_up(cells.text, words, pc.is_in(lower, pa.array(_TRUE)))
+    return _words(text, keep_spelling=kind == "identifier")
+
+
+def _without(text: Array, gaps: set[str]) -> Array:
+    is_gap = pc.is_in(text, pa.array(gaps, pa.string()))
+    return pc.if_else(is_gap, None, text) if some(is_gap) else text
+
+
+def _kind(text: Array) -> str:
+    known = text.drop_null()
+    # Slices, since `take` would first join the chunks.
+    starts = range(0, len(known), max(len(known) // 8, _SAMPLE // 8))
+    cells = [cell for start in starts for cell in known[start : start + _SAMPLE // 8].to_pylist()]
+    sample = pa.array(cells, pa.string())
+    for kind in ("number", "boolean", "date"):
+        strays = sample[:0]
+        if kind != "number" or cast(sample, pa.float64()) is None:
+            strays = sample.filter(pc.invert(matches(sample, _PATTERNS[kind])))
+        # Many different words make a column of codes; a few are strays, to be reported.
+        few = kind != "boolean" and len(distinct(strays)) <= 3
+        if len(strays) <= (0.5 if few else 0.1) * len(sample):
+            if kind == "number" and whole_numbers(known) is None and are_codes(known):
+                return "category"
+            return "category" if kind == "date" and _are_seasons(set(cells)) else kind
+    return "category"
+
+
+def _are_seasons(cells: set[str]) -> bool:
+    """Such as 2009-10 and 2010-11, which are no months."""
+    years = (re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", cell) for cell in cells)
+    return len(cells) > 1 and all(y and (int(y[2]) - int(y[1])) % 100 == 1 for y in years)
+
+
+def _words(text: Array, keep_spelling: bool) -> Array:
+    words = _without(text, {""} if keep_spelling else _GAPS_IN_WORDS)
+    if words.null_count > text.null_count and words.null_count < len(words):
+        regions = "[A-Z]{2}|EMEA|APAC|LATAM"  # NA is Namibia, or North America
+        if every(matches(words[:_SAMPLE], regions)) and every(matches(words, regions)):
+            words = _without(text, {""} if keep_spelling else _GAPS_IN_WORDS - {"NA"})
+    split_accents = not keep_spelling and not every(pc.string_is_ascii(words))
+    if some(pc.starts_with(words, "'")) or (split_accents and _has_combining_marks(words)):
+        keys = distinct(words)
+        plain = [unguarded(key) for key in keys.to_pylist()]
+        plain = plain if keep_spelling else [unicodedata.normalize("NFC", key) for key in plain]
+        return looked_up(words, keys, pa.array(plain, pa.string()))
+    return words
+
+
+def _has_combining_marks(words: Array) -> bool:
+    """As macOS writes accents."""
+    return some(pc.match_substring_regex(words, "[\u0300-\u036f]"))
 
 
 def as_times(column: pd.Series) -> pd.Index:
     """A time column as dates or whole numbers."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    column = plain_column(column.infer_objects().reset_index(drop=True))
+    if isinstance(column.dtype, pd.CategoricalDtype):  # from Arrow's dictionaries
+        return as_times(column)
     if isinstance(column.dtype, pd.PeriodDtype):
-        return pd.DatetimeIndex(column.dt.to_timestamp())
-    if pd.api.types.is_datetime64_any_dtype(column):
+        column = column.dt.to_timestamp()
+    elif column.dtype.kind not in "Miuf":
+        text = Cells.of(column).text
+        column = interpret(column, "date" if cast(text, pa.float64()) is None else "number")
+    if column.dtype.kind == "M":
         return pd.DatetimeIndex(column)
-    column = column.set_axis(range(1, len(column) + 1))
-    if not pd.api.types.is_numeric_dtype(column):
-        dates = parse_dates(column.dropna().astype("str").str.strip(), None)
-        return pd.DatetimeIndex(dates.reindex(column.index))
-    if (wrong := column.isna() | (column % 1 != 0)).any():
+    numbers = column.to_numpy("float64", na_value=np.nan)
+    if (wrong := ~np.isfinite(numbers) | (numbers != np.floor(numbers))).any():
+        if (dates := dates_of_years(numbers)) is not None:
+            return dates.rename(column.name)
         raise ValueError(
-            f"Column {column.name!r} must hold dates or whole numbers, but row {wrong.idxmax()} "
-            f"has {column[wrong].iloc[0]}."
+            f"Column {column.name!r} must hold dates, whole numbers or evenly spaced years, but "
+            f"row {wrong.argmax() + 1} has {column[wrong.argmax()]}."
         )
     whole = column.astype("int64")
-    for compact, digits in (("%Y%m%d", 10**4), ("%Y%m", 10**2)):  # 20200131, 202001
-        if whole.between(1800 * digits, 2200 * digits).all():
-            dates = pd.to_datetime(whole.astype("str"), format=compact, errors="coerce")
-            if dates.notna().all():
-                return pd.DatetimeIndex(dates)
-    return pd.Index(whole)
+    dates = dates_of_numbers(whole) if (whole > 10**5).all() else None  # 20200131, 202001
+    return pd.Index(whole if dates is None else dates)

@@ -1,22 +1,36 @@
-"""One reader for every table: CSV, TSV, Parquet, Excel, .npy and standard input."""
+"""One reader for every table: CSV and its kin, workbooks, Parquet, .npy and standard input."""
 
-import csv
-import io
+import functools
+import lzma
+import re
 import sys
+import unicodedata
 import zipfile
+import zlib
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from keras_gen import checks
-from keras_gen.io.columns import typed_columns
-from keras_gen.io.grid import Rows, table_of_text
+from keras_gen.io import large
+from keras_gen.io.cells import Array, Cells, some, to_frame
+from keras_gen.io.columns import KINDS, NUMERIC, convert, kind_of_cell
+from keras_gen.io.dates import ORDERS
+from keras_gen.io.delimited import read_delimited
+from keras_gen.io.grid import Grid
 from keras_gen.io.names import matching_name
+from keras_gen.io.writing import COMPRESSIONS, unguarded
 
-_SNIFFED_CHARACTERS = 2**14
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|totaal|totale):?")
+_ROWS_WORTH_THREADS = 50_000
 
 
 def read_table(
@@ -24,6 +38,8 @@ def read_table(
     *,
     encoding: str = "utf-8",
     delimiter: str | None = None,
+    quote: str | None = None,
+    sheet: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
     dates: str | None = None,
@@ -33,82 +49,155 @@ def read_table(
     """A file, or "-" for standard input, as a DataFrame of numbers, booleans, dates and text.
 
     Each option left at None is worked out; where the file is ambiguous, the error names the
-    option to give. `decimal` is "." or ","; `dates` is "dmy" or "mdy"; `types` maps columns to
-    "number", "integer", "category", "boolean", "date" or "ignore". Columns that equal one of
-    `names` but for case and spacing take that spelling.
+    option to give.
+
+    Args:
+        quote: The quotation mark, or "none".
+        sheet: The name of a workbook's sheet; by default the fullest that is not hidden.
+        decimal: "." or ",".
+        dates: "dmy", "mdy" or "ymd"; or "my" for Mar-01 as March 2001.
+        types: Maps columns to "number", "integer", "category", "boolean", "date", "identifier"
+            or "ignore".
+        names: Columns that equal one of these but for case and spacing take that spelling.
     """
-    path = Path(source)
-    if str(source) != "-" and (path.is_dir() or not path.exists()):
-        raise ValueError(
-            f"Cannot read {path}: {'it is a folder' if path.is_dir() else 'no such file'}."
-        )
-    suffix = path.suffix.lower()
-    try:
-        if suffix in (".parquet", ".npy"):
-            table = pd.read_parquet(path) if suffix == ".parquet" else _array_table(path)
-            named_index = any(name is not None for name in table.index.names)
-            table = table.reset_index(drop=not named_index)
-        else:
-            if suffix in (".xlsx", ".xlsm"):
-                rows = _sheet_rows(path)
-            else:
-                rows, delimiter = _text_rows(source, encoding, delimiter)
-            text = table_of_text(rows, header)
-            kinds = {
-                matching_name(name, text.columns) or name: k for name, k in (types or {}).items()
-            }
-            table = typed_columns(text, kinds, decimal, dates, point_is_usual=delimiter != ";")
-            table = table.reset_index(drop=True)
-    except (ValueError, EOFError, zipfile.BadZipFile, csv.Error) as error:
-        raise ValueError(f"{'Standard input' if str(source) == '-' else path}: {error}") from None
-    return table.rename(columns=lambda name: matching_name(name, names) or name)
+    reader = Reader(encoding, delimiter, quote, sheet, header, decimal, dates, types or {}, names)
+    return reader.read(source)[0]
 
 
-def _text_rows(source: str | Path, encoding: str, delimiter: str | None) -> tuple[Rows, str]:
-    import clevercsv
+@dataclass(frozen=True)
+class Reader:
+    """The options of `read_table`. With `keep_cells`, it also gives the cells as they stand."""
 
-    content = sys.stdin.buffer.read() if str(source) == "-" else Path(source).read_bytes()
-    try:
-        text = content.decode(encoding).removeprefix("\ufeff")
-        if "\0" in text:
-            raise UnicodeError
-    except LookupError:
-        raise ValueError(f"unknown encoding {encoding!r}.") from None
-    except UnicodeError:
-        raise ValueError(
-            f"the file is not {encoding} text. Name its encoding, as in --encoding cp1252 or "
-            "--encoding utf-16. (Excel and Parquet files are known by their extension.)"
-        ) from None
-    if delimiter is None and text.strip():
-        dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED_CHARACTERS], delimiters=",;\t|")
-        delimiter = dialect.delimiter if dialect else None
-    delimiter = delimiter or ","
-    if len(delimiter) != 1:
-        raise ValueError(f"the delimiter must be one character; got {delimiter!r}.")
-    reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True)
-    rows = {reader.line_num: row for row in reader}  # noqa: B035
-    if '"' in text and text.count('"') % 2 and "\n" in "".join(rows[reader.line_num]):
-        start = max((line for line in rows if line < reader.line_num), default=0) + 1
-        raise ValueError(f"line {start} opens a quotation mark that is never closed.")
-    return rows, delimiter
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    quote: str | None = None
+    sheet: str | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    types: Mapping[str, str] = field(default_factory=dict)
+    names: Collection[Any] = ()
+    keep_cells: bool = False
 
-
-def _sheet_rows(path: Path) -> Rows:
-    """The fullest sheet, as text."""
-    import openpyxl
-
-    with path.open("rb") as file:
+    def read(self, source: str | Path) -> tuple[pd.DataFrame, Any]:
+        checks.option("quotation mark", self.quote, (None, '"', "'", "none"))
+        checks.option("decimal mark", self.decimal, (None, ".", ","))
+        checks.option("date order", self.dates, (None, *ORDERS))
+        for kind in self.types.values():
+            checks.option("column type", kind, KINDS)
+        path, piped = Path(source), str(source) == "-"
+        if not piped and (not path.exists() or (path.is_dir() and not large.is_parquet(path))):
+            cause = "it is a folder without Parquet files" if path.exists() else "no such file"
+            raise ValueError(f"Cannot read {path}: {cause}.")
         try:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        except KeyError:
-            raise ValueError("the file is not an Excel workbook.") from None
-        sheets = [list(sheet.iter_rows(values_only=True)) for sheet in book.worksheets]
-    rows = max(sheets, key=lambda sheet: sum(cell is not None for row in sheet for cell in row))
-    width = max(map(len, rows), default=0)
-    return {
-        number: ["" if cell is None else str(cell) for cell in row] + [""] * (width - len(row))
-        for number, row in enumerate(rows, start=1)
-    }
+            if large.is_parquet(path):
+                table = large.read_parquet(path)
+                cells = large.read_parquet(path, plain=False) if self.keep_cells else None
+            elif path.suffix.lower() == ".npy":
+                table = cells = _array_table(path)
+            else:
+                table, cells = self._frames(self._grid(path, piped))
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+            raise ValueError(f"{'Standard input' if piped else path}: {error}") from None
+        spelled = {matching_name(name, table.columns): name for name in self.names}
+        spelled = {old: new for old, new in spelled.items() if new not in table}
+        return table.rename(columns=spelled) if spelled.keys() - {None} else table, cells
+
+    def _grid(self, path: Path, piped: bool) -> Grid:
+        suffix, source = path.suffix.lower(), path
+        if suffix in _WORKBOOKS:
+            from keras_gen.io.workbook import read_workbook
+
+            return read_workbook(path, self.sheet, self.header, self.decimal)
+        if piped:
+            source = pa.py_buffer(sys.stdin.buffer.read())
+        elif suffix in COMPRESSIONS or not path.is_file():  # a pipe can be read only once
+            with COMPRESSIONS.get(suffix, open)(path, "rb") as file:
+                source = pa.py_buffer(file.read())
+        others = [name for name, kind in self.types.items() if kind not in NUMERIC]
+
+        def may_be_float(name: str) -> bool:
+            if self.keep_cells or not others:
+                return not self.keep_cells
+            return bool(name) and matching_name(_name(name), others) is None
+
+        options = self.encoding, self.delimiter, self.quote, self.header, self.decimal
+        return read_delimited(source, *options, may_be_float)
+
+    def _frames(self, grid: Grid) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+        places = [p for p, name in enumerate(grid.names) if name or _is_used(grid.columns[p])]
+        names = [_name(grid.names[p]) or f"column_{n}" for n, p in enumerate(places, start=1)]
+        if len(set(names)) < len(names):
+            raise ValueError(f"two columns are named {max(names, key=names.count)!r}.")
+        n_rows = len(grid.columns[0])
+        if not n_rows:
+            raise ValueError("the file has a header but no rows.")
+        kinds = {matching_name(name, names): kind for name, kind in self.types.items()}
+        n_rows -= self._ends_in_totals(grid)
+        rows = [grid.values[grid.line(row)] for row in range(n_rows)] if grid.values else []
+
+        def column(place: int, name: str) -> Array:
+            typed = [str(row[place]) for row in rows if isinstance(row[place], float)]
+            text = grid.columns[place][:n_rows]
+            if not self.keep_cells:
+                grid.columns[place] = None  # frees the text, which is larger than its values
+            cells = Cells(name, text, lambda row: f"line {grid.line(row)}", typed)
+            return convert(cells, kinds.get(name), grid.marks, self.dates)
+
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            each = pool.map if n_rows >= _ROWS_WORTH_THREADS else map
+            columns = list(each(column, places, names))
+        spacers = _spacers(columns)
+        frames = [to_frame(columns, names), None]
+        if self.keep_cells and rows:
+            frames[1] = pd.DataFrame(rows, dtype=object)[places].set_axis(names, axis=1)
+        elif self.keep_cells:
+            frames[1] = to_frame([grid.columns[place][:n_rows] for place in places], names)
+        if spacers is not None:
+            frames = [f if f is None else f[~spacers].reset_index(drop=True) for f in frames]
+        return frames[0], frames[1]
+
+    def _ends_in_totals(self, grid: Grid) -> bool:
+        """Whether the last row says "Total", and does so among data or beside a column's sum."""
+        words = {
+            place: cell
+            for place, column in enumerate(grid.columns)
+            if column.type == pa.string()
+            and kind_of_cell(cell := (column[-1].as_py() or "").strip()) == "word"
+        }
+        if len(grid.columns[0]) < 3 or len(words) != 1 or len(grid.columns) == 1:
+            return False
+        ((place, word),) = words.items()
+        above = grid.columns[place][:-1]
+        if not _TOTAL.fullmatch(word) or some(pc.equal(above, word)):
+            return False
+        if kind_of_cell(above[0].as_py() or "") in ("number", "date"):
+            return True
+        for column in grid.columns:
+            try:
+                values = convert(Cells("", column, str), "number", grid.marks, None).to_pandas()
+            except ValueError:
+                continue
+            if values.iloc[-1] and np.isclose(values.iloc[:-1].sum(), values.iloc[-1], rtol=5e-3):
+                return True
+        return False
+
+
+def _name(cell: str) -> str:
+    return unicodedata.normalize("NFC", unguarded(cell))
+
+
+def _is_used(column: Array) -> bool:
+    return column.type != pa.string() or some(pc.match_substring_regex(column, r"\S"))
+
+
+def _spacers(columns: list[Array]) -> np.ndarray | None:
+    """The empty rows of a table in which every other row has a date. They are no records."""
+    undated = {c.null_count for c in columns if pa.types.is_timestamp(c.type)} - {0}
+    if not undated or len(columns) == 1:
+        return None
+    empty = np.asarray(functools.reduce(pc.and_, map(pc.is_null, columns)))
+    return empty if empty.sum() in undated else None
 
 
 def _array_table(path: Path) -> pd.DataFrame:

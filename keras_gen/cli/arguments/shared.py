@@ -26,14 +26,16 @@ def add_command(commands: Any, name: str, module: str, summary: str) -> Argument
     """It runs the function `name` of that module of `cli`."""
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.set_defaults(module=module)
-    parser.add_argument("--backend", choices=BACKENDS, help="default: KERAS_BACKEND, else jax")
+    parser.add_argument("--backend", choices=BACKENDS, help="default: as in Python, usually jax")
     parser.add_argument("--seed", type=_seed, help="makes the output repeatable")
     return parser
 
 
 def add_output(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "-o", "--out", help=".csv, .tsv, .parquet, .xlsx or .npy (default: standard output)"
+        "-o",
+        "--out",
+        help=".csv, .tsv, .csv.gz, .parquet, .xlsx or .npy (default: standard output)",
     )
 
 
@@ -41,15 +43,17 @@ def add_reading(parser: ArgumentParser) -> None:
     add = parser.add_argument_group(
         "reading files (needed only where a file is ambiguous)"
     ).add_argument
-    add("--encoding", default="utf-8", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--encoding", default="utf-8", help="such as cp1252 (default: utf-8)")
     add(
         "--delimiter",
         type=lambda text: "\t" if text in ("tab", r"\t") else text,
         help="one character, or tab",
     )
+    add("--quote", choices=['"', "'", "none"], metavar="MARK", help="\" or ' or none")
+    add("--sheet", help="the name of a workbook's sheet (default: the fullest)")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
-    add("--dates", choices=["dmy", "mdy"], help="whether the day or the month comes first")
+    add("--dates", choices=["dmy", "mdy", "ymd", "my"], help="the order of day, month and year")
     add(
         "--type",
         type=pair,
