@@ -1,6 +1,7 @@
 """Writes that lose nothing, and model files from elsewhere."""
 
 import json
+import os
 import zipfile
 
 import openpyxl
@@ -42,9 +43,21 @@ def test_a_failed_write_leaves_the_previous_file(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(kg.CausalConvAR, "save_own_variables", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match="No space.*model.keras"):
         zoo.trained("ar").save(path)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "before"
+
+
+def test_the_next_write_clears_up_after_a_killed_one_but_not_after_a_live_one(tmp_path):
+    code = "import os, sys; from keras_gen.io.writing import atomic\n"
+    code += "with atomic(sys.argv[1]) as scratch: scratch.write_text('half'); os._exit(9)"
+    zoo.run_python("-c", code, tmp_path / "killed.csv")
+    assert len(list(tmp_path.glob(".writing-*"))) == 1
+    with atomic(tmp_path / "a.csv") as live:
+        live.write_text("whole")
+        write_table([pd.DataFrame({"x": [1]})], tmp_path / "b.csv")
+    assert sorted(os.listdir(tmp_path)) == ["a.csv", "b.csv"]
+    assert (tmp_path / "a.csv").read_text() == "whole"
 
 
 def test_an_output_may_not_be_the_input(tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -59,10 +60,18 @@ def some(flags: Array) -> bool:
     return pc.any(flags, min_count=0).as_py()
 
 
+def byte_range(text: Array) -> tuple[int, int]:
+    """Bounds on the bytes in `text`: a search at a hundredth of the cost of one cell by cell."""
+    chunks = [chunk.buffers()[2] for chunk in getattr(text, "chunks", [text])]
+    data = [np.frombuffer(chunk, "uint8") for chunk in chunks if chunk]
+    return min(map(np.min, data), default=255), max(map(np.max, data), default=0)
+
+
 def cast(text: Array, kind: pa.DataType) -> Array | None:
     """None unless Arrow reads every cell. It goes on past a failure, so a few cells go first."""
     try:
-        text[:8].cast(kind)
+        if len(text) > 500:
+            text[:8].cast(kind)
         return text.cast(kind)
     except pa.ArrowInvalid:
         return None

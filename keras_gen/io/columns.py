@@ -1,8 +1,8 @@
 """Decide what a column of text holds. Where that is ambiguous, say so rather than guess."""
 
-import functools
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from keras_gen.io.cells import (
     Array,
     Cells,
+    byte_range,
     cast,
     distinct,
     every,
@@ -38,23 +39,30 @@ GAPS = {
     for spelling in (gap, gap.lower(), gap.upper(), gap.capitalize())
 }
 _TRUE, _FALSE = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
-_PATTERNS = {"number": NUMBER, "date": f"(?i:{DATE})", "boolean": "(?i:true|false)"}
 _SAMPLE = 400
-
-
-@functools.cache
-def _pattern(kind: str) -> re.Pattern:
-    return re.compile(_PATTERNS[kind])
+_MAY_BE_DATA = re.compile(r"(?i)[^a-z]|q\d|inf|[a-z]{3,9}\W+(\d|[a-z]{3,9}\W+\d)")
 
 
 def kind_of_cell(cell: str) -> str:
-    """ "number", "date", "boolean", "gap" or "word"."""
+    """One of "number", "date", "boolean", "gap" and "word"."""
     if cell in GAPS:
         return "gap"
+    if cell.lower() in ("true", "false"):
+        return "boolean"
+    # The usual cases first, since the full patterns take 10 ms to compile.
     if cell.removeprefix("-").replace(".", "", 1).isdigit():
         return "number"
-    kinds = ("date", "number") if re.search(r"\d|^.?[iI]nf", cell) else ("boolean",)
-    return next((kind for kind in kinds if _pattern(kind).fullmatch(cell)), "word")
+    if not _MAY_BE_DATA.match(cell):
+        return "word"
+    if re.fullmatch(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?", cell):
+        return "date"
+    return (
+        "number"
+        if re.fullmatch(NUMBER, cell)
+        else "date"
+        if re.fullmatch(DATE, cell, re.I)
+        else "word"
+    )
 
 
 def interpret(column: pd.Series, kind: str | None = None) -> pd.Series:
@@ -65,10 +73,7 @@ def interpret(column: pd.Series, kind: str | None = None) -> pd.Series:
 
 def convert(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:
     """`kind` overrides what is inferred; `order` is that of day, month and year."""
-    values = cells.text if cells.text.type == pa.float64() else None
-    if values is None and kind in NUMERIC:
-        values = whole_numbers(cells.text)
-    if values is None:
+    if (values := _plain(cells.text, kind)) is None:
         values = _converted(cells, kind, marks, order)
     named_date = re.search(r"(^|[\W_])date($|[\W_])", str(cells.name), re.I)
     if named_date and kind is None and values.type in (pa.int64(), pa.float64()):
@@ -77,22 +82,32 @@ def convert(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> 
     return values
 
 
+def _plain(text: Array, kind: str | None) -> Array | None:
+    """What Arrow reads in every cell, with nothing to tidy or to decide."""
+    if text.type == pa.float64():
+        return text
+    values = whole_numbers(text) if kind in NUMERIC else None
+    for plain, arrow_type in (("date", pa.timestamp("us")), ("boolean", pa.bool_())):
+        if values is None and kind in (None, plain):
+            values = cast(text, arrow_type)
+    return values
+
+
 def _converted(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:
-    text = pc.ascii_trim(cells.text, " \t\r\n\0")
+    text = cells.text
+    if byte_range(text)[0] <= ord(" "):
+        text = pc.ascii_trim(text, " \t\r\n\0")
+    if (kind := kind or _kind(text)) in ("category", "identifier", "ignore"):
+        return _words(text, keep_spelling=kind == "identifier")
     cells = replace(cells, text=_without(text, GAPS))
-    if kind is None and cells.text.null_count == len(text):  # all "None", say
-        kind = "number" if _without(text, _GAPS_IN_WORDS).null_count == len(text) else "category"
-    kind = kind or _kind(cells.text)
     if kind in NUMERIC:
         return parse_numbers(cells, marks)
     if kind == "date":
         return dates_of_text(cells, order)
-    if kind == "boolean":
-        words = distinct(cells.text)
-        lower = pc.ascii_lower(words)
-        cells.require("true and false", words, pc.is_in(lower, pa.array(_TRUE + _FALSE)))
-        return looked_up(cells.text, words, pc.is_in(lower, pa.array(_TRUE)))
-    return _words(text, keep_spelling=kind == "identifier")
+    words = distinct(cells.text)
+    lower = pc.ascii_lower(words)
+    cells.require("true and false", words, pc.is_in(lower, pa.array(_TRUE + _FALSE)))
+    return looked_up(cells.text, words, pc.is_in(lower, pa.array(_TRUE)))
 
 
 def _without(text: Array, gaps: set[str]) -> Array:
@@ -100,22 +115,28 @@ def _without(text: Array, gaps: set[str]) -> Array:
     return pc.if_else(is_gap, None, text) if some(is_gap) else text
 
 
+def _sample(text: Array) -> Counter[str]:
+    """In slices, since `take` would first join the chunks."""
+    starts = range(0, len(text), max(len(text) // 8, _SAMPLE // 8))
+    cells = (cell for start in starts for cell in text[start : start + _SAMPLE // 8].to_pylist())
+    return Counter(cell for cell in cells if cell and cell not in GAPS)
+
+
 def _kind(text: Array) -> str:
-    known = text.drop_null()
-    # Slices, since `take` would first join the chunks.
-    starts = range(0, len(known), max(len(known) // 8, _SAMPLE // 8))
-    cells = [cell for start in starts for cell in known[start : start + _SAMPLE // 8].to_pylist()]
-    sample = pa.array(cells, pa.string())
+    sample = _sample(text)
+    if len(text) > _SAMPLE and sample.total() < _SAMPLE // 4:  # mostly gaps
+        sample = _sample(_without(text, GAPS).drop_null())
+    if not sample:  # a column of nothing but "None" may mean it
+        return "number" if _without(text, _GAPS_IN_WORDS).null_count == len(text) else "category"
+    kinds = {cell: kind_of_cell(cell) for cell in sample}
     for kind in ("number", "boolean", "date"):
-        strays = sample[:0]
-        if kind != "number" or cast(sample, pa.float64()) is None:
-            strays = sample.filter(pc.invert(matches(sample, _PATTERNS[kind])))
+        strays = [count for cell, count in sample.items() if kinds[cell] != kind]
         # Many different words make a column of codes; a few are strays, to be reported.
-        few = kind != "boolean" and len(distinct(strays)) <= 3
-        if len(strays) <= (0.5 if few else 0.1) * len(sample):
-            if kind == "number" and whole_numbers(known) is None and are_codes(known):
-                return "category"
-            return "category" if kind == "date" and _are_seasons(set(cells)) else kind
+        few = kind != "boolean" and len(strays) <= 3
+        if sum(strays) <= (0.5 if few else 0.1) * sample.total():
+            if kind == "number":
+                return "category" if are_codes(_without(text, GAPS)) else kind
+            return "category" if _are_seasons(set(sample)) else kind
     return "category"
 
 
@@ -131,18 +152,15 @@ def _words(text: Array, keep_spelling: bool) -> Array:
         regions = "[A-Z]{2}|EMEA|APAC|LATAM"  # NA is Namibia, or North America
         if every(matches(words[:_SAMPLE], regions)) and every(matches(words, regions)):
             words = _without(text, {""} if keep_spelling else _GAPS_IN_WORDS - {"NA"})
-    split_accents = not keep_spelling and not every(pc.string_is_ascii(words))
-    if some(pc.starts_with(words, "'")) or (split_accents and _has_combining_marks(words)):
+    low, high = byte_range(words)
+    guarded = low <= ord("'") and some(pc.starts_with(words, "'"))
+    accents = "[\u0300-\u036f]"  # apart from their letters, as macOS writes them
+    if guarded or (high >= 0xCC and some(pc.match_substring_regex(words, accents))):
         keys = distinct(words)
         plain = [unguarded(key) for key in keys.to_pylist()]
         plain = plain if keep_spelling else [unicodedata.normalize("NFC", key) for key in plain]
         return looked_up(words, keys, pa.array(plain, pa.string()))
     return words
-
-
-def _has_combining_marks(words: Array) -> bool:
-    """As macOS writes accents."""
-    return some(pc.match_substring_regex(words, "[\u0300-\u036f]"))
 
 
 def as_times(column: pd.Series) -> pd.Index:

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from keras_gen.io import grid
-from keras_gen.io.cells import Array, every, some
+from keras_gen.io.cells import Array, byte_range, every, some
 from keras_gen.io.columns import GAPS, kind_of_cell
 from keras_gen.io.numbers import Marks
 
@@ -182,14 +181,15 @@ def _grid(
 
 def _are_measurements(cells: tuple[str, ...], mark: str | None) -> bool:
     """Whether these show a column to be plain fractions, and neither codes nor versions."""
-    text = " ".join(cell for cell in cells[:50] if cell not in GAPS)
-    if not mark or mark not in text or text.strip(f"0123456789eE+- {mark}"):
+    text = "\n".join(cell for cell in cells if cell not in GAPS) + "\n"
+    if not mark or mark not in text or not re.search(r"-|,|\.(0\d|\d{3})", text):
         return False
-    plain = re.fullmatch(rf"(?: *-?\d+(?:[{mark}]\d+)?(?:[eE][+-]?\d+)?(?: |$))+", text)
-    return bool(plain and re.search(r"-|,|\.0\d|\.\d{3}", text))
+    return bool(re.fullmatch(rf"(?: *-?\d+(?:[{mark}]\d+)?(?:[eE][+-]?\d+)?\n)+", text))
 
 
-def _regular_columns(file: _File, floats: list[bool], start: int, marks: Marks) -> list | None:
+def _regular_columns(
+    file: _File, floats: list[bool], start: int, marks: Marks, multiline: bool = False
+) -> list | None:
     """None where Arrow fails, or may have passed over something."""
     if file.padded or file.escape:
         return None
@@ -206,15 +206,15 @@ def _regular_columns(file: _File, floats: list[bool], start: int, marks: Marks) 
             arrow_csv.ParseOptions(
                 delimiter=file.delimiter,
                 quote_char=file.quote or False,
-                newlines_in_values=True,
+                newlines_in_values=multiline,
                 ignore_empty_lines=len(types) > 1,
             ),
             arrow_csv.ConvertOptions(
                 column_types=types, null_values=list(GAPS), decimal_point=marks.usual or "."
             ),
         ).columns
-    except pa.ArrowInvalid:
-        return None
+    except pa.ArrowInvalid:  # line breaks in cells cost a quarter more time, so they come second
+        return None if multiline else _regular_columns(file, floats, start, marks, True)
     last = [str(cell.as_py()) if (cell := column[-1]).is_valid else "" for column in columns]
     if not any(map(str.strip, last)) or grid.is_note(last, len(last)):
         return None
@@ -230,7 +230,7 @@ def _regular_columns(file: _File, floats: list[bool], start: int, marks: Marks) 
 def _may_hold_rows(text: Array, delimiter: str, width: int) -> bool:
     """Arrow lets a stray quotation mark swallow the rows up to the next one."""
     for chunk in text.chunks:
-        if np.frombuffer(chunk.buffers()[2] or b"", "uint8").min(initial=255) <= ord("\r"):
+        if byte_range(chunk)[0] <= ord("\r"):
             broken = chunk.filter(pc.match_substring_regex(chunk, "[\r\n]"))
             if some(pc.greater_equal(pc.count_substring(broken, delimiter), width - 1)):
                 return True

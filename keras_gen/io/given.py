@@ -54,6 +54,7 @@ def _merged(values: pd.Series, cells: pd.Series, new: pd.Series) -> pd.Series:
     """Text: the given cells, with each new value in the spelling of the column."""
     text = cells.astype(object).map(lambda cell: unguarded(str(cell)), na_action="ignore")
     known, filled = values.notna(), values.isna() & new.notna()
+    text = text.where(known | (text != ""))
     if not filled.any():
         return text
     firsts = known & ~values.duplicated()

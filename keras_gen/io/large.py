@@ -32,10 +32,10 @@ def is_parquet(source: Any) -> bool:
 def _dataset(path: str | Path) -> Any:
     from pyarrow import dataset
 
-    found = dataset.dataset(path, partitioning="hive")
+    found = dataset.dataset(path, partitioning="hive" if Path(path).is_dir() else None)
     # Arrow would read the folder shop=007 as the number 7.
     codes = set(re.findall(r"([^/=]+)=0\d", "/".join(found.files))) & set(found.schema.names)
-    if not codes:
+    if not (codes and Path(path).is_dir()):
         return found
     keys = [k.with_type(pa.string()) if k.name in codes else k for k in found.partitioning.schema]
     return dataset.dataset(path, partitioning=dataset.partitioning(pa.schema(keys), flavor="hive"))

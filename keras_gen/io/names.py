@@ -1,5 +1,6 @@
 """Column names as people type them: case, padding and separators may differ."""
 
+import functools
 import re
 from collections.abc import Collection
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from keras_gen import checks
 
 
+@functools.lru_cache(2 * checks.MAX_COLUMNS, typed=True)
 def _folded(name: Any) -> str:
     return re.sub(r"[\s_-]+", "_", str(name).strip().casefold())
 

@@ -39,15 +39,18 @@ class Marks:
     likely: Mapping[str, str] = field(default_factory=lambda: {".": "."})
 
     @classmethod
-    def of_file(cls, given: str | None, cells: Iterable[str], delimiter: str = "") -> "Marks":
-        """What the first cells of a file show: 0.125, 1.5 and 1,234.5 can be read only one way."""
+    def of_file(cls, given: str | None, cells: Iterable[str], delimiter: str) -> "Marks":
+        """What the first cells of a file show: 0.125, 1.5 and 1,234.5 can be read only one way.
+
+        Failing that, 1.234 has a point, except among semicolons or as a workbook's text.
+        """
         text = "\n".join(cells)
         sure = r"(?m)^[^\w\n.,]*(?:[\d{1}]*\d[{0}](?:\d\d?|\d{{4,}})|0[{0}]\d+)[^\w\n.,]*$"
         shown = "".join(marks[0] for marks in (".,", ",.") if re.search(sure.format(*marks), text))
         likely = {".": shown, ",": shown} if len(shown) == 1 else {}
         if delimiter == "," and shown == ",":  # "1,2" may be a list, and is too weak to scale 1.234
             del likely["."]
-        elif delimiter == "," or (delimiter != ";" and not shown):
+        elif delimiter == "," or (delimiter not in (";", "") and not shown):
             likely["."] = "."
         return cls(given, likely)
 
@@ -66,6 +69,8 @@ def whole_numbers(text: Array) -> Array | None:
 
 def are_codes(text: Array) -> bool:
     """Whether reading these as numbers would lose something: 007, +4930123456, or 3.1 and 3.10."""
+    if whole_numbers(text) is not None:
+        return False
     if not any(some(pc.match_substring(text, mark)) for mark in ".,"):
         return some(matches(text, r"0\d+|\+\d{8,}|\d{19,}|\d+E\d+"))
     version = r"\d+(?:\.(?:0|[1-9]\d?))?"

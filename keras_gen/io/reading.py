@@ -99,9 +99,13 @@ class Reader:
                 table, cells = self._frames(self._grid(path, piped))
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
             raise ValueError(f"{'Standard input' if piped else path}: {error}") from None
-        spelled = {matching_name(name, table.columns): name for name in self.names}
-        spelled = {old: new for old, new in spelled.items() if new not in table}
-        return table.rename(columns=spelled) if spelled.keys() - {None} else table, cells
+        if self.names:
+            spelled = [matching_name(name, self.names) for name in table]
+            clear = {
+                n: s for n, s in zip(table, spelled) if s is not None and spelled.count(s) == 1
+            }
+            table = table.rename(columns=clear)
+        return table, cells
 
     def _grid(self, path: Path, piped: bool) -> Grid:
         suffix, source = path.suffix.lower(), path

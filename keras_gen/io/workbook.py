@@ -33,7 +33,7 @@ def read_workbook(
     names, start = grid.find_header(head, header)
     columns, lines = grid.collect(rows[start:], names)
     cells = itertools.chain(*sheets[name][start : len(head)])
-    marks = Marks.of_file(decimal, (cell for cell in cells if isinstance(cell, str)))
+    marks = Marks.of_file(decimal, (cell for cell in cells if isinstance(cell, str)), "")
     return grid.Grid(names, columns, lines.__getitem__, marks, values)
 
 

@@ -1,0 +1,41 @@
+"""Which backend runs, and where it cannot."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from keras_gen.backend import forks, selection
+from keras_gen.cli import main
+from tests import zoo
+
+pytestmark = pytest.mark.once
+
+
+@pytest.mark.parametrize(
+    ("variable", "configured", "expected"),
+    [
+        ("", "tensorflow", "jax"),
+        ("", "torch", "torch"),
+        ("", "absent", "jax"),
+        ("tensorflow", "torch", "tensorflow"),
+    ],
+)
+def test_python_and_the_command_agree(tmp_path, monkeypatch, variable, configured, expected):
+    (tmp_path / "keras.json").write_text(json.dumps({"backend": configured}))
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    monkeypatch.delitem(sys.modules, "keras", raising=False)
+    monkeypatch.setattr(selection, "installed_backends", lambda: list(selection.BACKENDS))
+    for choose in (selection.select_backend, lambda: main._choose_backend(None)):
+        monkeypatch.setenv("KERAS_BACKEND", variable)
+        choose()
+        assert (os.environ["KERAS_BACKEND"] or configured) == expected
+
+
+def test_a_forked_worker_gets_a_message(monkeypatch):
+    flow = zoo.trained("flow")
+    flow.sample(3)
+    monkeypatch.setattr(forks, "_owner", os.getppid())  # as a fork leaves it
+    with pytest.raises(RuntimeError, match="forked.*spawn"):
+        flow.sample(3)
