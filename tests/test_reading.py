@@ -130,6 +130,7 @@ def test_a_file_without_a_header_loses_no_row(read):
         ("a,b\n$5,x\n€5,y\n", "line 3 has '€5'", {"types": {"a": "category"}}, "$5"),
         ('a,b\n"Hi" she said,1\nx,2\n', "--quote none", {"quote": "none"}, '"Hi" she said'),
         ('a,b\nx,"\ny,"\nz,q\n', "line 2.*--quote none", {"quote": "none"}, "x"),
+        ('a\tb\nx\t"Hi\ny\t5"\n', "--quote none", {"quote": "none"}, "x"),
         ("10,20,30\n4,9,2\n5,1,7\n", "--header or --no-header", {"header": True}, 4),
         ("1.5,oops,2.5\n4,9,2\n5,1,7\n", "--no-header", {"header": True}, 4),
         ("0\n1.5\n2.5\n", "--header", {"header": True}, 1.5),
@@ -218,6 +219,7 @@ def as_lists(table):
         ('a\tb\nx\t"\ny\t"\nz\tq\n', {"a": ["x", "y", "z"], "b": ['"', '"', "q"]}),
         ('a,b\n1,"x\ny, z"\n2,w\n', {"a": [1, 2], "b": ["x\ny, z", "w"]}),
         ("a,b\nC:\\x\\,1\nC:\\y\\,2\n", {"a": ["C:\\x\\", "C:\\y\\"], "b": [1, 2]}),
+        ('a,b\n"x\\,y",1\n', {"a": ["x\\,y"], "b": [1]}),
         ("a b\n1.5 200\n2.5 400\n", {"a": [1.5, 2.5], "b": [200, 400]}),
         ("full name\nAnn Lee\nBo Yu\n", {"full name": ["Ann Lee", "Bo Yu"]}),
         # Totals
@@ -351,7 +353,7 @@ def test_a_merged_cell_counts_in_each_of_its_rows(tmp_path):
 
 @pytest.mark.parametrize("index", [pd.RangeIndex(1990, 1993), pd.Index([5, 3, 9])])
 def test_parquet_gives_plain_types_whole_or_in_parts(tmp_path, monkeypatch, index):
-    zone = dateutil.tz.gettz("Europe/Oslo")
+    zone = dateutil.tz.tzoffset(None, 3600)
     table = pd.DataFrame(
         {
             "money": [decimal.Decimal("1.10"), None, decimal.Decimal("0.07")],

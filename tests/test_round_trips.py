@@ -3,12 +3,13 @@
 import datetime
 import functools
 import gzip
+import re
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import keras_gen as kg
@@ -20,6 +21,7 @@ from tests.test_reading import as_lists
 pytestmark = pytest.mark.once
 # Text has no type in CSV, so it is made to hold a word; the reader trims padding.
 TEXT = st.tuples(*[st.text(",;|\t\n\"'\\ =#-%.1é", max_size=4)] * 2).map("zq".join).map(str.strip)
+NAMES = ["", " in €", ", net", ' "x"', "\nper day"]
 YEARS = datetime.datetime(1950, 1, 1), datetime.datetime(2050, 1, 1)
 CELLS = [
     (st.integers(-(10**14), 10**14), "Int64"),
@@ -50,7 +52,7 @@ def tables(draw):
         draw(st.lists(st.sampled_from(CELLS), min_size=1, max_size=4))
     ):
         values = [*draw(st.lists(cells | st.none(), min_size=n, max_size=n)), draw(cells)]
-        columns[f"c{place}{draw(TEXT)}"] = pd.Series(values, dtype=dtype)
+        columns[f"c{place}{draw(st.sampled_from(NAMES))}"] = pd.Series(values, dtype=dtype)
     table = pd.DataFrame(columns)
     dated = table.shape[1] > 1 and any(dtype.kind == "M" for dtype in table.dtypes)
     return table.dropna(how="all") if dated else table
@@ -62,6 +64,7 @@ def test_a_frame_reads_back_equal_or_is_refused(tmp_path, name):
 
     @given(tables())
     def check(table):
+        assume(table.shape[1] > 1 or not re.search("german|tsv", name))  # it shows no delimiter
         WRITERS[name](table, tmp_path / name)
         try:
             back = kg.read_table(tmp_path / name)

@@ -11,6 +11,7 @@ class ProgressBar(keras.callbacks.Callback):
     def __init__(self, title: str) -> None:
         super().__init__()
         self.title = title
+        self.bar: Any = None
 
     def on_train_begin(self, logs: Any = None) -> None:
         if hasattr(self.model, "describe_columns"):
@@ -28,7 +29,11 @@ class ProgressBar(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Any = None) -> None:
         self.bar.total = self.bar.n  # it may have stopped early
-        self.bar.close()
+        self.close()
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
 
 
 def with_progress(title: str, *callbacks: keras.callbacks.Callback) -> dict[str, Any]:

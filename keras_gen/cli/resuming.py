@@ -28,8 +28,10 @@ def resumable(model: Any, args: Namespace, fingerprint: bytes, out: str) -> Iter
     if resuming:
         say(f"Resuming from {backup}")
     callback = keras.callbacks.BackupAndRestore(str(backup))
+    options = with_progress("Training", callback)
     try:
-        yield with_progress("Training", callback)
+        with contextlib.closing(options["callbacks"][0]):  # or the bar is drawn below an error
+            yield options
     except KeyboardInterrupt:
         if not model.trained:
             raise

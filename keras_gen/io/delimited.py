@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -53,8 +54,8 @@ class _File:
             line = 0
             try:
                 for row in reader:
-                    if reader.line_num > line + 1 and self._joins_rows(row):
-                        raise csv.Error
+                    if reader.line_num > line + 1 and not self.trusts_quotes:
+                        self._require_one_row(row, line + 1)
                     yield (line := reader.line_num), row
             except csv.Error:
                 raise _LooseQuote(
@@ -62,15 +63,26 @@ class _File:
                     "it, or say --quote none if such marks are text."
                 ) from None
 
-    def _joins_rows(self, row: list[str]) -> bool:
-        """Whether each line of this record is a whole row, as between two ditto marks."""
-        if self.trusts_quotes or len(row) == 1:
-            return False
-        ends = self.delimiter + "\r\n"
-        ditto = any(len(cell) > 1 and cell[0] in ends and cell[-1] in ends for cell in row)
+    def _require_one_row(self, row: list[str], line: int) -> None:
+        """Where each line of a record is a whole row, its quotation marks may be text."""
         lines = re.split(r"\r\n?|\n", self.delimiter.join(row).removesuffix("\n"))
-        whole = {line.count(self.delimiter) for line in lines} == {len(row) - 1} and len(lines) > 1
-        return whole and (ditto or self.padded or self.delimiter == "\t")
+        if len(row) == 1 or {text.count(self.delimiter) for text in lines} != {len(row) - 1}:
+            return
+        ends = self.delimiter + "\r\n"
+        if any(len(cell) > 1 and cell[0] in ends and cell[-1] in ends for cell in row):
+            raise csv.Error  # two ditto marks
+        if self.padded or self.delimiter == "\t":
+            raise ValueError(
+                f"line {line} opens a quotation mark that takes in the next row. Say --quote none "
+                "if such marks are text, or --quote '\"' if the cell has several lines."
+            )
+
+    def n_widths(self) -> float:
+        """How many lengths the first rows have: 1 in a regular table."""
+        try:
+            return len({len(row) for _, row in grid.head_of(self.rows()) if row})
+        except ValueError:
+            return math.inf
 
 
 def read_delimited(
@@ -114,17 +126,22 @@ def read_delimited(
 def _dialect(file: _File, lines: list[str], delimiter: str | None, quote: str | None) -> _File:
     lines = [line for line in lines if line.strip() and line[0] != "#"] or lines
     sample = "".join(lines)
-    common = [d for d in ",;\t|" if 3 * sum(d in line for line in lines) > len(lines)]
-    choices = [delimiter] if delimiter else common or [_lone_delimiter(lines)]
+    bare = re.sub(r'"[^"]*"', "", sample).splitlines()
+    common = [d for d in ",;\t|" if 2 * sum(d in line for line in bare) >= max(len(bare), 1)]
+    choices = [delimiter] if delimiter else common or [" " if _is_spaced(lines) else ","]
+    if len(choices) > 1:
+        choices = [d for d in choices if replace(file, delimiter=d).n_widths() == 1] or choices
     file = replace(file, delimiter=choices[0])
-    # CleverCSV takes 0.1 s to import, so it is asked only where there is a choice.
-    if len(choices) > 1 or re.search(rf"(?m)\\[\"'{choices[0]}]|(^|[{choices[0]}] ?)'", sample):
+    # CleverCSV takes 0.1 s to import, so it is asked only where standard CSV leaves a doubt.
+    single_quotes = re.search(f"(?m)(^|{re.escape(file.delimiter)} ?)'[^=+@-]", sample)
+    if len(choices) > 1 or single_quotes or ("\\" in sample and file.n_widths() > 1):
         import clevercsv
 
-        if found := clevercsv.Sniffer().sniff(sample[: 2 * _SNIFFED_CHARACTERS], choices):
-            file = replace(file, delimiter=found.delimiter or choices[0])
-            file = replace(file, quote="'" if found.quotechar == "'" else '"')
-            file = replace(file, escape="\\" if found.escapechar == "\\" else "")
+        if found := clevercsv.Sniffer().sniff(sample, choices):
+            mark = "'" if single_quotes and found.quotechar == "'" else '"'
+            file = replace(file, delimiter=found.delimiter or choices[0], quote=mark)
+            if found.escapechar == "\\":  # only if that mends something, since it drops each \
+                file = min(file, replace(file, escape="\\"), key=_File.n_widths)
     if quote:
         file = replace(file, quote="" if quote == "none" else quote, trusts_quotes=True)
     d, q = re.escape(file.delimiter), file.quote or '"'
@@ -132,22 +149,19 @@ def _dialect(file: _File, lines: list[str], delimiter: str | None, quote: str | 
     return replace(file, padded=bool(padded))
 
 
-def _lone_delimiter(lines: list[str]) -> str:
-    """For lines that mostly have none: that of the first line, or spaces between numbers."""
-    if first := [d for d in ",;\t|" if lines and d in lines[0]]:
-        return first[0]
-    rows = [row for row in csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True)]
+def _is_spaced(lines: list[str]) -> bool:
+    """Whether spaces part these lines into columns, of which one holds numbers."""
+    rows = list(csv.reader(map(str.strip, lines), delimiter=" ", skipinitialspace=True))
     lengths = {len(row) for row in rows[1:]}
-    if len(lengths) != 1 or len(rows[0]) < max(min(lengths) - 1, 2):
-        return ","
+    if len(lengths) != 1 or min(lengths) < 2 or len(rows[0]) < max(min(lengths) - 1, 2):
+        return False
     kinds = {kind_of_cell(line.strip()) for line in lines[1:]}
-    if kinds == {"number"} and min(lengths) > 1:
+    if kinds == {"number"}:
         raise ValueError(
             f"{lines[1].strip()!r} could be one number or several. Say --delimiter ' ' for "
             "several, or --delimiter , for one."
         )
-    has_numbers = any(kind_of_cell(cell) == "number" for cell in rows[-1])
-    return " " if has_numbers and "word" in kinds and min(lengths) > 1 else ","
+    return "word" in kinds and "number" in map(kind_of_cell, rows[-1])
 
 
 def _grid(
