@@ -131,6 +131,8 @@ def test_a_file_without_a_header_loses_no_row(read):
         ('a,b\n"Hi" she said,1\nx,2\n', "--quote none", {"quote": "none"}, '"Hi" she said'),
         ('a,b\nx,"\ny,"\nz,q\n', "line 2.*--quote none", {"quote": "none"}, "x"),
         ('a\tb\nx\t"Hi\ny\t5"\n', "--quote none", {"quote": "none"}, "x"),
+        ("q,0.1,0.5,0.9\nA,5,7,8\nB,6,8,11\n", "--header", {"header": True}, "A"),
+        ("c,2019,2020\nA,1900,2000\nB,2010,1850\n", "--header", {"header": True}, "A"),
         ("10,20,30\n4,9,2\n5,1,7\n", "--header or --no-header", {"header": True}, 4),
         ("1.5,oops,2.5\n4,9,2\n5,1,7\n", "--no-header", {"header": True}, 4),
         ("0\n1.5\n2.5\n", "--header", {"header": True}, 1.5),
@@ -193,6 +195,7 @@ def as_lists(table):
     [
         # Gaps keep their rows
         ("y\n1.5\n\n2.5\n\n", {"y": [1.5, None, 2.5]}),
+        ("y\r\r\n1.5\r\r\n2.5\r\r\n", {"y": [1.5, 2.5]}),
         ('y\n\n1.5\n""\n', {"y": [None, 1.5, None]}),
         ("a,b\n0.1,0.2\n,\n0.3,\n", {"a": [0.1, None, 0.3], "b": [0.2, None, None]}),
         ("a,b\n1,x\n\n2,y\n,\n", {"a": [1, 2, None], "b": ["x", "y", None]}),
@@ -212,6 +215,7 @@ def as_lists(table):
         ("p,x\ne,x\np,y\n", {"column_1": ["p", "e", "p"], "column_2": ["x", "x", "y"]}),
         ("2019,5.5\n2020,6.5\n", {"column_1": [2019, 2020], "column_2": [5.5, 6.5]}),
         (",y\n0,5.5\n1,6.5\n", {"column_1": [0, 1], "y": [5.5, 6.5]}),
+        (",y\nA,\nB,6.5\n", {"column_1": ["A", "B"], "y": [None, 6.5]}),
         ("Sales\n\ny\n1\n2\n", {"y": [1, 2]}),
         # The whole dialect
         ('a,b\n"x\\"y",1\nr\\,s,2\n', {"a": ['x"y', "r,s"], "b": [1, 2]}),
@@ -236,6 +240,8 @@ def test_no_row_name_or_cell_is_lost(read, content, expected):
     [
         (["3.1", "3.10", "3.9"], None),
         (["1.2.10", "1.3.11", "2.1.12"], None),
+        (["008.45", "250.0", "250.00"], None),
+        (["Mon, 13 Jan 2020 10:00:00 GMT"], [T("2020-01-13 10:00Z")]),
         (["Na", "Nan", "Null"], None),
         (["2009-10", "2010-11"], None),
         (["+4930123456", "+4930654321"], None),

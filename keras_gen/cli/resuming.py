@@ -39,6 +39,9 @@ def resumable(model: Any, args: Namespace, fingerprint: bytes, out: str) -> Iter
         raise KeyboardInterrupt(
             f"The model so far is in {partial}. Run the same command again to resume."
         ) from None
+    finally:
+        with contextlib.suppress(OSError):
+            backup.rmdir()  # if no backup was ever written
     model.save(out)
     if resuming:
         partial.unlink(missing_ok=True)

@@ -70,8 +70,7 @@ def byte_range(text: Array) -> tuple[int, int]:
 def cast(text: Array, kind: pa.DataType) -> Array | None:
     """None unless Arrow reads every cell. It goes on past a failure, so a few cells go first."""
     try:
-        if len(text) > 500:
-            text[:8].cast(kind)
+        text[:4].cast(kind)
         return text.cast(kind)
     except pa.ArrowInvalid:
         return None

@@ -56,13 +56,9 @@ def kind_of_cell(cell: str) -> str:
         return "word"
     if re.fullmatch(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?", cell):
         return "date"
-    return (
-        "number"
-        if re.fullmatch(NUMBER, cell)
-        else "date"
-        if re.fullmatch(DATE, cell, re.I)
-        else "word"
-    )
+    if re.fullmatch(NUMBER, cell):
+        return "number"
+    return "date" if re.fullmatch(DATE, cell, re.I) else "word"
 
 
 def interpret(column: pd.Series, kind: str | None = None) -> pd.Series:

@@ -60,7 +60,7 @@ def dates_of_text(cells: Cells, order: str | None) -> Array:
         return text[pc.index(day.indices, place).as_py()].as_py()
 
     days = _days(day.dictionary.to_pylist(), order, cells, cell_of)[day.indices.to_numpy()]
-    clocks = np.array([_clock(time) for time in clock.dictionary.to_pylist()])
+    clocks = np.array([_clock(time) for time in clock.dictionary.to_pylist()], float)
     times, offsets = clocks[clock.indices.to_numpy()].T
     cells.require("dates", text, pa.array(~np.isnan(times)))
     zoned, stamps = ~np.isnan(offsets), days + times.astype("m8[us]")

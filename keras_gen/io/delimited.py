@@ -103,6 +103,9 @@ def read_delimited(
     try:
         with _File(source, encoding).text() as text:
             lines = text.readlines(_SNIFFED_CHARACTERS)
+        if lines[1:2] == ["\r\n"] and lines[0].endswith("\r"):  # Windows line ends, made twice
+            with pa.input_stream(source, None) as stream:
+                source = pa.py_buffer(stream.read().replace(b"\r\r\n", b"\n"))
         file = _dialect(_File(source, encoding), lines, delimiter, quote)
         # Unquoted, the delimiter may be part of a number.
         glue = "" if lines and lines[-1].startswith('"') else file.delimiter.strip()
@@ -198,14 +201,14 @@ def _are_measurements(cells: tuple[str, ...], mark: str | None) -> bool:
     text = "\n".join(cell for cell in cells if cell not in GAPS) + "\n"
     if not mark or mark not in text or not re.search(r"-|,|\.(0\d|\d{3})", text):
         return False
-    return bool(re.fullmatch(rf"(?: *-?\d+(?:[{mark}]\d+)?(?:[eE][+-]?\d+)?\n)+", text))
+    return bool(re.fullmatch(rf"(?: *-?(?!0\d)\d+(?:[{mark}]\d+)?(?:[eE][+-]?\d+)?\n)+", text))
 
 
 def _regular_columns(
     file: _File, floats: list[bool], start: int, marks: Marks, multiline: bool = False
 ) -> list | None:
     """None where Arrow fails, or may have passed over something."""
-    if file.padded or file.escape:
+    if file.padded or file.escape or not file.delimiter.isascii():
         return None
     types = {str(place): pa.float64() if f else pa.string() for place, f in enumerate(floats)}
     try:

@@ -122,7 +122,8 @@ def _first_of_table(
     """Past titles and comments, and past any other rows above one that names every column."""
 
     def is_title(row: list[str]) -> bool:
-        if len(row) >= width and _fits(row, kinds):
+        above_index = not row[0] and _filled(row) == used - 1  # as pandas writes a header
+        if len(row) >= width and (above_index or _fits(row, kinds)):
             return False
         is_comment = row[0].startswith("#") and not rows[-1][0].startswith("#")
         is_short = len(row) < min(width, used) and kind_of_cell(row[0]) in ("word", "gap")
@@ -144,29 +145,37 @@ def _has_header(top: list[str], below: list[list[str]], kinds: dict[int, str]) -
     if not alike:
         recurring = sum(cell in column for cell, column in zip(top, zip(*below)) if cell)
         return bool(names) or 2 * recurring <= _filled(top)
-    numbers, *others = (_whole(_fits(row, kinds)) for row in [top, *below])
-    steps = set(np.diff(numbers))
+    numbers, *others = (_floats(_fits(row, kinds)) for row in [top, *below])
+    steps = _steps(numbers)
     counted = [cell for cell in top if cell] == list(map(str, range(_filled(top))))  # by pandas
     years = _are_years(numbers) and 2 * sum(map(_are_years, others)) <= len(others)
     ordered = len(numbers) > 1 and (min(steps) > 0 or max(steps) < 0)
-    if names >= len(alike) or (ordered and (names or years or counted)):
+    whole = all(number.is_integer() for number in numbers)
+    if names >= len(alike) or (ordered and whole and (names or years or counted)):
         return True
-    even = len(numbers) > 2 and ordered and len(steps) == 1
+    evenly = [len(row) > 2 and len(_steps(row)) == 1 for row in [numbers, *others]]
     doubts = [
         names,
-        even and not any(len(set(np.diff(row))) == 1 for row in others),
+        ordered and evenly[0] and not any(evenly[1:]),
+        _are_years(numbers) and steps == {1} and steps not in map(_steps, others),
         years and len(top) > len(kinds) and not any(map(_are_years, others)),
         counted and below and all("." in row[0] for row in below),
     ]
     return None if any(doubts) else False
 
 
-def _whole(cells: list[str]) -> list[int]:
-    return list(map(int, cells)) if all(map(str.isdecimal, cells)) else []
+def _floats(cells: list[str]) -> list[float]:
+    return list(map(float, cells)) if all(c.replace(".", "", 1).isdecimal() for c in cells) else []
 
 
-def _are_years(numbers: list[int]) -> bool:
-    return bool(numbers) and all(1800 <= number <= 2100 for number in numbers)
+def _steps(numbers: list[float]) -> set[float]:
+    return {round(after - before, 9) for before, after in zip(numbers, numbers[1:])}
+
+
+def _are_years(numbers: list[float]) -> bool:
+    return bool(numbers) and all(
+        1800 <= number <= 2100 and number.is_integer() for number in numbers
+    )
 
 
 def _require_row_names(rows: list[list[str]], glue: str, line: int) -> None:
@@ -191,7 +200,7 @@ def _are_units(row: list[str], kinds: dict[int, str]) -> bool:
     units = {place for place, cell in words.items() if _UNIT.fullmatch(cell)}
     if _has_data(row) or not words.keys() & kinds.keys() or words.keys() - kinds.keys() - units:
         return False
-    return bool(units & kinds.keys()) or not row[0]
+    return bool(units & kinds.keys()) or (not row[0] and (0 in kinds or len(words) > 1))
 
 
 def is_note(row: list[str], width: int) -> bool:

@@ -61,7 +61,7 @@ class Marks:
 
 def whole_numbers(text: Array) -> Array | None:
     """None unless each cell is a whole number without a leading zero."""
-    numbers = cast(text, pa.int64())
+    numbers = cast(text, pa.int64()) if text.null_count < len(text) else None
     if numbers is None or some(pc.xor(pc.starts_with(text, "0"), pc.equal(text, "0"))):
         return None
     return numbers
@@ -73,6 +73,9 @@ def are_codes(text: Array) -> bool:
         return False
     if not any(some(pc.match_substring(text, mark)) for mark in ".,"):
         return some(matches(text, r"0\d+|\+\d{8,}|\d{19,}|\d+E\d+"))
+    if some(matches(text[:400], r"0\d+\.\d+")):  # diagnoses, if 250.0 stands beside 250.00
+        numbers = cast(distinct(text), pa.float64())
+        return numbers is not None and len(distinct(numbers)) < len(numbers)
     version = r"\d+(?:\.(?:0|[1-9]\d?))?"
     if not (
         every(matches(text[:100], version)) and every(matches(text := distinct(text), version))
@@ -86,7 +89,7 @@ def parse_numbers(cells: Cells, marks: Marks) -> Array:
     if (numbers := whole_numbers(cells.text)) is not None:
         return numbers
     numbers = cast(cells.text, pa.float64()) if marks.usual == "." else None
-    if numbers is None or not some(pc.match_substring(cells.text, ".")):
+    if numbers is None or some(pc.starts_with(cells.text, "+")):  # +5 may be a whole number
         numbers = _dressed_numbers(cells, marks)
     cells.require("finite numbers", cells.text, pc.is_finite(numbers))
     return numbers
@@ -103,7 +106,7 @@ def _dressed_numbers(cells: Cells, marks: Marks) -> Array:
     bare = pc.replace_substring_regex(text, rf"{_GROUP[mark]}|{UNIT}|^\+|\)", "")
     bare = pc.replace_substring_regex(bare, r"^[(−](.*)|(.*)-$", r"-\1\2")
     bare = pc.if_else(typed, text, pc.replace_substring(bare, ",", "."))
-    numbers = cast(bare, pa.int64())
+    numbers = cast(bare, pa.int64()) if len(bare) else None
     return looked_up(cells.text, text, bare.cast(pa.float64()) if numbers is None else numbers)
 
 

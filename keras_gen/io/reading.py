@@ -30,6 +30,7 @@ from keras_gen.io.writing import COMPRESSIONS, unguarded
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|totaal|totale):?")
+_UNREADABLE = (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _ROWS_WORTH_THREADS = 50_000
 
 
@@ -97,7 +98,7 @@ class Reader:
                 table = cells = _array_table(path)
             else:
                 table, cells = self._frames(self._grid(path, piped))
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+        except _UNREADABLE as error:
             raise ValueError(f"{'Standard input' if piped else path}: {error}") from None
         if self.names:
             spelled = [matching_name(name, self.names) for name in table]

@@ -6,6 +6,7 @@ import csv
 import datetime
 import decimal
 import gzip
+import io
 import lzma
 import math
 import os
@@ -130,7 +131,7 @@ def check_table_name(path: str | Path) -> None:
 def write_table(parts: Iterable[pd.DataFrame], path: str | Path | None) -> None:
     """Write consecutive parts of one table, in the format that the name of `path` asks for.
 
-    None means CSV on standard output. All but .npy hold one part in memory at a time.
+    None means CSV on standard output. CSV, TSV and Parquet hold one part in memory at a time.
     """
     if path is None:
         sys.stdout.writelines(_as_text(parts, ","))
@@ -144,8 +145,8 @@ def write_table(parts: Iterable[pd.DataFrame], path: str | Path | None) -> None:
         elif suffix == ".xlsx":
             _write_excel(parts, scratch)
         elif suffix == ".npy":
-            with scratch.open("wb") as binary:
-                np.save(binary, checks.numeric("A table saved as .npy", pd.concat(parts)))
+            array = checks.numeric("A table saved as .npy", pd.concat(parts))
+            _save_whole(lambda file: np.save(file, array), scratch)
         else:
             tabs = ".tsv" in (suffix, Path(name.removesuffix(suffix)).suffix)
             with COMPRESSIONS.get(suffix, open)(
@@ -178,6 +179,12 @@ def _without_formulas(table: pd.DataFrame) -> pd.DataFrame:
             if any(guard(value) is not value for value in cells):
                 table[name] = pd.Series(map(guard, column), column.index, object)
     return table.rename(columns=guard)
+
+
+def _save_whole(save: Callable[[io.BytesIO], None], path: Path) -> None:
+    """Through memory, since NumPy and openpyxl garble the error of a full disk."""
+    save(buffer := io.BytesIO())
+    path.write_bytes(buffer.getbuffer())
 
 
 def _write_parquet(parts: Iterable[pd.DataFrame], path: Path) -> None:
@@ -215,7 +222,7 @@ def _write_excel(parts: Iterable[pd.DataFrame], path: Path) -> None:
                 sheet.append([cell(name) for name in part])
             for row in zip(*(column.array for _, column in part.items())):
                 sheet.append([cell(value) for value in row])
-    book.save(path)
+    _save_whole(book.save, path)
 
 
 def _excel_value(value: Any) -> tuple[Any, str | None]:
