@@ -88,9 +88,9 @@ def _scratch_beside(path: Path) -> Iterator[Path]:
                 with _claimed(other):
                     pass
                 shutil.rmtree(other)
-    # Not `tempfile`: on Windows a file would take that folder's private permissions along.
     folder = parent / f"{_SCRATCH}{secrets.token_hex(6)}"
-    folder.mkdir()
+    # On Windows, a file takes the permissions of a private folder along when it is moved.
+    folder.mkdir(0o777 if sys.platform == "win32" else 0o700)
     with contextlib.ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with contextlib.suppress(OSError):  # a file system without locks removes no folder either
