@@ -29,6 +29,7 @@ _EXPORTS = {
     "series.forecast": ["Forecast"],
     "evaluation.distances": ["c2st", "mmd", "wasserstein"],
     "evaluation.backtesting": ["backtest"],
+    "evaluation.anomalies": ["anomalies"],
     "evaluation.quality": ["evaluate"],
     "io.reading": ["read_table"],
     "forecasting": ["forecast"],

@@ -9,10 +9,10 @@ from keras_gen import checks
 from keras_gen.seeds import generator
 
 
-def _read(name: str) -> pd.DataFrame:
+def _read(name: str, suffix: str = "csv") -> pd.DataFrame:
     root = Path(__file__).parent.parent
     installed = root / "keras_gen_data"  # what a wheel calls the checkout's data/
-    return pd.read_csv((installed if installed.is_dir() else root / "data") / f"{name}.csv")
+    return pd.read_csv((installed if installed.is_dir() else root / "data") / f"{name}.{suffix}")
 
 
 def datasaurus_points(name: str = "dino") -> np.ndarray:
@@ -95,6 +95,11 @@ def co2() -> pd.Series:
 def macrodata() -> pd.DataFrame:
     """Twelve quarterly series of the US economy."""
     return _dated("macrodata", "%Y-%m-%d")
+
+
+def pizza() -> pd.DataFrame:
+    """A year of invented sales, a row for each of 49,574 pizzas: when, which, and its price."""
+    return _read("pizza", "csv.gz")
 
 
 def _dated(name: str, date_format: str) -> pd.DataFrame:

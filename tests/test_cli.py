@@ -96,6 +96,24 @@ def test_series_commands(run):
 
 
 @once
+def test_a_sales_extract_from_parquet_to_totals_scores_and_anomalies(run, monkeypatch):
+    sales = kg.datasets.pizza().query("date < '2015-03' and type == 'chicken'")
+    sales.to_parquet("sales.parquet")
+    meaning = dict(id=["name", "size"], value="count", every="D", absent="zero")
+    flags = "sales.parquet --id name size --value count --every D --absent zero --seed 0"
+    expected = kg.forecast(sales, 14, seed=0, **meaning)
+    totals = frame(run(f"forecast {flags} --horizon 14 --by size --steps 7"))
+    np.testing.assert_allclose(totals["q0.9"], expected.total("size", 7).to_frame()["q0.9"])
+    monkeypatch.setattr("keras_gen.forecasting._PART_VALUES", 7000)
+    in_parts = frame(run(f"forecast {flags} --horizon 14"))
+    np.testing.assert_allclose(in_parts["mean"], expected.mean.ravel(), atol=0.03)
+    assert list(in_parts)[:3] == ["name", "size", "ds"]
+    assert len(frame(run(f"backtest {flags} --horizon 7 --by-series"))) == len(expected.ids)
+    odd = run("anomalies series.csv --plot odd.png")
+    assert len(frame(odd)) == 160 and "under 0.01" in odd.err and os.path.getsize("odd.png") > 5000
+
+
+@once
 def test_a_long_file_with_its_own_names_and_covariates(run):
     price = np.random.default_rng(0).normal(size=100)
     table = pd.DataFrame(

@@ -73,7 +73,16 @@ def test_the_reference_names_every_export():
     assert [name for name in kg.layers.__all__ if not re.search(rf"\b{name}\b", text)] == []
 
 
-@pytest.mark.parametrize("module", ["flows.dataset", "series.windows", "layers.convolution"])
+@pytest.mark.parametrize(
+    "module",
+    [
+        "flows.dataset",
+        "series.windows",
+        "layers.convolution",
+        "series.forecast",
+        "evaluation.anomalies",
+    ],
+)
 def test_docstring_examples(module):
-    result = doctest.testmod(importlib.import_module(f"keras_gen.{module}"))
+    result = doctest.testmod(importlib.import_module(f"keras_gen.{module}"), extraglobs={"kg": kg})
     assert result.attempted and not result.failed

@@ -1,5 +1,7 @@
 """The interface that both forecasting models share."""
 
+import decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,7 @@ pytestmark = pytest.mark.once
 
 
 def solved_forecast(data, horizon=3, **keywords):
-    return kg.CausalConvAR(1).solve(data, **keywords).forecast(data, horizon, 10, seed=0)
+    return kg.CausalConvAR(1, season=7).solve(data, **keywords).forecast(data, horizon, 10, seed=0)
 
 
 def long_frame(names=("unique_id", "ds", "y")):
@@ -65,17 +67,6 @@ def test_whole_numbers_continue_too():
     assert list(solved_forecast(frame, time="year").dates) == [2000, 2005, 2010]
 
 
-def test_bad_dates_name_the_series_and_the_place():
-    frame = long_frame()
-    with pytest.raises(ValueError, match="Series 'b' has a duplicate date: 2021-01-11"):
-        solved_forecast(pd.concat([frame, frame.iloc[[50]]]))
-    with pytest.raises(ValueError, match="Series 'b' is too short"):
-        solved_forecast(frame[:41])
-    frame.loc[50, "ds"] += pd.Timedelta(hours=12)
-    with pytest.raises(ValueError, match="Series 'b' has irregular spacing.*2021-01-11 12:00"):
-        solved_forecast(frame)
-
-
 def test_future_covariates_must_line_up():
     frame = long_frame().assign(price=zoo.COVARIATE[:80, 0])
     past, future = (
@@ -89,7 +80,7 @@ def test_future_covariates_must_line_up():
     )
     for wrong, message in (
         (None, "pass future="),
-        (future[:-1], r"Series 'b' needs future covariates of shape \(3, 1\)"),
+        (future[:-1], "Series 'b' needs future covariates for 2021-02-09"),
         (future.assign(ds=future["ds"] + pd.Timedelta(days=1)), "for 2021-02-07"),
         (future.drop(columns="price"), "lacks the covariates 'price'"),
     ):
@@ -132,6 +123,7 @@ def test_backtest_scores_match_their_definitions():
         "sMAPE": np.mean(200 * np.abs(errors[:, 4]) / (truth + quantiles[:, 4])),
         "wQL": 2 * np.maximum(levels * errors, (levels - 1) * errors).sum() / 9 / truth.sum(),
         "coverage": np.mean((errors[:, 0] >= 0) & (errors[:, 8] <= 0)),
+        "bias": sum(forecast.mean.sum() for forecast in result.forecasts) / truth.sum() - 1,
     }
     assert result.summary.iloc[0].to_dict() == pytest.approx(expected)
     seasonal = np.array([np.tile(series[end - 4 : end], 2) for end in (144, 152)])
@@ -155,9 +147,28 @@ def test_backtest_never_sees_the_future(name):
 
 
 def test_backtest_does_not_learn_one_series_future_from_another():
-    frame = long_frame().drop(range(30, 40))
+    dates = [pd.date_range("2021", periods=30 + 10 * k) for k in range(6)]  # each has its own end
+    frame = pd.concat(pd.DataFrame({"unique_id": k, "ds": d}) for k, d in enumerate(dates))
+    frame["y"] = np.resize(zoo.SERIES, len(frame))
     changed = frame.assign(y=frame["y"].mask(frame["ds"] >= "2021-01-28", 99))
     first, second = (
         kg.backtest(kg.CausalConvAR(1, seed=0), data, 3, 1) for data in (frame, changed)
     )
-    np.testing.assert_array_equal(first.forecasts[0].paths[0], second.forecasts[0].paths[0])
+    assert len(first.by_series) == 6
+    np.testing.assert_array_equal(*(r.forecasts[0].paths[0, :, 0] for r in (first, second)))
+
+
+@pytest.mark.parametrize("order", [4, "auto"])
+def test_tiny_values_keep_their_spread(order):
+    plain, tiny = (
+        kg.CausalConvAR(order).solve(x).forecast(x, 4, seed=0).paths
+        for x in (zoo.SERIES, 1e-170 * zoo.SERIES)
+    )
+    np.testing.assert_allclose(1e170 * tiny, plain, 1e-4)
+
+
+def test_decimals_and_arrow_types_are_numbers():
+    frame = long_frame().assign(y=zoo.SERIES[:80].round(2))
+    decimals = frame.assign(y=frame["y"].astype(str).map(decimal.Decimal))
+    for other in (decimals, frame.convert_dtypes(dtype_backend="pyarrow")):
+        np.testing.assert_allclose(solved_forecast(other).paths, solved_forecast(frame).paths)

@@ -41,6 +41,11 @@ FORMS = {
     "numbered": (long_frame(np.arange(150) * 5), {}),
     "undated": (LONG.sort_values("ds", kind="stable").drop(columns="ds"), {}),
     "wide": (WIDE, {}),
+    "wide, with a covariate": (WIDE.assign(price=np.arange(len(WIDE))), {"covariates": "price"}),
+    "weekly sums": (
+        LONG.assign(kind=np.resize(["x", "y", "z"], len(LONG))).sample(frac=1, random_state=0),
+        {"every": "W", "absent": "zero", "covariates": "kind", "calendar": "NO"},
+    ),
     "wide, undated": (WIDE.reset_index(drop=True), {}),
     "one": (pd.DataFrame({"level": np.arange(400.0)}), {}),
 }
@@ -51,27 +56,28 @@ def test_a_parquet_file_in_parts_equals_its_dataframe(form, little_memory, tmp_p
     frame, keywords = FORMS[form]
     frame.to_parquet(tmp_path / "series.parquet")
     found, expected = (as_panel(data, **keywords) for data in (tmp_path / "series.parquet", frame))
-    assert found.with_series([]) == expected.with_series([])
+    bare = {"series": [], "columns": {}}  # in the file, a dated index is a column
+    assert vars(found.with_series([])) | bare == vars(expected.with_series([])) | bare
     for one, other in zip(found.series, expected.series, strict=True):
-        np.testing.assert_equal(vars(one), vars(other))
+        np.testing.assert_allclose(one.values, other.values)  # summed in another order
+        np.testing.assert_equal(vars(one) | {"values": 0}, vars(other) | {"values": 0})
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"ds": 0}, "'c' has a duplicate date at 0"),
-        ({"ds": 742}, "'c' has irregular spacing.* at 742"),
+        ({"ds": 0}, "'c' has a duplicate date: 0"),
+        ({"ds": 742}, "'c' has irregular spacing: 742"),
         ({"ds": 5 * 10**9}, "'c' has irregular spacing"),
         ({"y": np.inf}, "'c' has an infinite value at 745"),
-        ({"unique_id": None}, "has no 'unique_id'"),
     ],
 )
 def test_a_fault_late_in_the_file_is_named(change, message, little_memory, tmp_path):
     frame = long_frame(np.arange(150) * 5 - 350 * ("ds" in change and change["ds"] == 0))
     frame.loc[frame.index[-1], list(change)] = list(change.values())
     frame.to_parquet(tmp_path / "series.parquet")
-    with pytest.raises(ValueError, match=message):
-        kg.WaveNet().fit(tmp_path / "series.parquet")
+    with pytest.warns(match=message):
+        assert list(as_panel(tmp_path / "series.parquet").skipped) == ["c"]
 
 
 def test_statistics_from_disk_equal_those_from_memory(request, tmp_path):

@@ -93,7 +93,7 @@ def test_a_lone_outlier_fades_and_a_shift_is_followed(rng):
     x = 50 + rng.normal(0, 2, 200)
     wild, shifted = unfitted([np.append(x, 5000), x + 100 * (DAYS[:200] >= 180)], 12).paths
     assert np.abs(np.median(wild, axis=0)[3:] - 50).max() < 4 and wild.max() < 500
-    assert np.abs(np.median(shifted, axis=0) - 150).max() < 10
+    assert np.abs(np.median(shifted, axis=0) - 150).max() < 3
 
 
 def test_only_a_long_constant_gets_no_width(rng):
@@ -108,11 +108,20 @@ def test_a_gap_at_the_end_is_forecast_through():
     np.testing.assert_allclose(gappy.median, forecast(zoo.SERIES, 7, season=4).median[3:], 1e-5)
 
 
-def test_counts_with_many_zeros_stay_counts(rng):
-    paths = unfitted(rng.poisson(0.3, (32, 240)), 4).paths
+@pytest.mark.parametrize("rates", [[0.03] * 4, [0.3] * 4, [0.3, 0.3, 0.3, 4]])
+def test_small_counts_stay_counts_with_the_right_mean(rates, rng):
+    paths = unfitted(rng.poisson(np.resize(rates, 360), (64, 360)), 4, 4).paths
     assert (paths == paths.round()).all() and paths.min() == 0
-    assert paths.mean() == pytest.approx(0.3, abs=0.05)
-    assert np.mean(paths == 0) == pytest.approx(stats.poisson(0.3).pmf(0), abs=0.05)
+    np.testing.assert_allclose(paths.mean(axis=(0, 1)), rates, 0.15, 0.005)
+    np.testing.assert_allclose(
+        np.mean(paths == 0, axis=(0, 1)), stats.poisson(rates).pmf(0), 0, 0.03
+    )
+
+
+def test_rare_large_orders_keep_their_chance_and_size(rng):
+    paths = unfitted((rng.random((64, 300)) < 0.1) * rng.gamma(20, 2.5, (64, 300)), 4).paths
+    assert np.mean(paths > 0) == pytest.approx(0.1, rel=0.15)
+    assert paths[paths > 0].mean() == pytest.approx(50, rel=0.1)
 
 
 def test_a_year_of_days_shows_how_a_covariate_bends(rng):

@@ -1,8 +1,10 @@
 """The commands on time series."""
 
 import contextlib
+import hashlib
 import itertools
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
@@ -10,23 +12,24 @@ import pandas as pd
 import keras_gen as kg
 from keras_gen import checks
 from keras_gen.cli.files import check_outputs, given_types, read, save_picture, say
-from keras_gen.cli.roles import column_roles
+from keras_gen.io.large import is_parquet
 from keras_gen.io.writing import write_table
-from keras_gen.series.inputs import as_panel
+from keras_gen.series.forecast import Forecast
+from keras_gen.series.future import known_columns
+from keras_gen.series.inputs import TIMING
 from keras_gen.series.panel import Panel
+from keras_gen.series.roles import NAMING, listed
 
 _NAMED = ("ar", "wavenet")
 
 
-def _check_sizes(args: Namespace) -> None:
-    checks.count("--horizon", args.horizon, checks.MAX_HORIZON)
-    checks.count("--paths", args.paths, checks.MAX_PATHS)
+def _model(args: Namespace) -> Any:
+    checks.count("--horizon", getattr(args, "horizon", 1), checks.MAX_HORIZON)
+    checks.count("--paths", getattr(args, "paths", 1), checks.MAX_PATHS)
     checks.optional_count("--season", args.season, checks.MAX_ORDER)
-
-
-def _saved_model(args: Namespace) -> Any:
     if args.model in _NAMED:
-        return None
+        kind = kg.CausalConvAR if args.model == "ar" else kg.WaveNet
+        return kind(season=args.season, seed=args.seed)
     if not args.model.endswith(".keras"):
         checks.option("--model", args.model, (*_NAMED, "FILE.keras"))
     model = kg.load(args.model)
@@ -35,69 +38,86 @@ def _saved_model(args: Namespace) -> Any:
     return model
 
 
-def _read_series(args: Namespace, saved: Any) -> tuple[Panel, pd.DataFrame | None]:
-    schema = saved and saved.schema
-    given = {key: getattr(args, key) for key in ("time", "value", "id") if getattr(args, key)}
-    remembered = schema.columns if schema else {}
-    names = [
-        "ds",
-        "y",
-        "unique_id",
-        *given.values(),
-        *(v for v in remembered.values() if isinstance(v, str)),
-    ]
-    table = read(args, args.table, names)
-    table = table.drop(
-        columns=[n for n, kind in given_types(args).items() if kind == "ignore"], errors="ignore"
-    )
-    future = read(args, args.future, list(table)) if getattr(args, "future", None) else None
-    usable = {
-        key: name for key, name in remembered.items() if not isinstance(name, str) or name in table
-    }
-    table, roles = column_roles(table, {**usable, **given}, future)
-    return as_panel(table, schema, **roles), future
+def _read_series(args: Namespace, model: Any) -> tuple[Panel, pd.DataFrame | None]:
+    given = {key: value for key in (*NAMING, *TIMING) if (value := getattr(args, key, None))}
+    remembered = model.schema.columns if model.schema else {}
+    names = [n for roles in (remembered, given) for key in NAMING for n in listed(roles.get(key))]
+    names += ["ds", "y", "unique_id"]
+    table: Any = args.table  # read in parts, whatever its size
+    if args.type or not is_parquet(table):
+        ignored = [name for name, kind in given_types(args).items() if kind == "ignore"]
+        table = read(args, args.table, names).drop(columns=ignored, errors="ignore")
+        names = list(table)
+    future = read(args, args.future, names) if getattr(args, "future", None) else None
+    panel = model.panel(table, known=known_columns(future), **given)
+    if found := [f"{key} = {value!r}" for key, value in panel.columns.items() if key not in given]:
+        say(f"Columns: {', '.join(found)}")
+    _report(panel.skipped)
+    return panel, future
 
 
-def _new_model(name: str, args: Namespace) -> Any:
-    kind = kg.CausalConvAR if name == "ar" else kg.WaveNet
-    return kind(season=args.season, seed=args.seed)
+def _report(skipped: dict[Any, str]) -> None:
+    for fault in itertools.islice(skipped.values(), 20):
+        say(f"Left out: {fault}")
+    if len(skipped) > 20:
+        say(f"Left out: {len(skipped) - 20:,} more series.")
 
 
 def forecast(args: Namespace) -> None:
-    _check_sizes(args)
     check_outputs(args, table=args.out, model=args.save, picture=args.plot)
-    saved = _saved_model(args)
-    panel, future = _read_series(args, saved)
-    model = saved or _new_model(args.model, args)
+    model = _model(args)
+    panel, future = _read_series(args, model)
 
     from keras_gen.cli.progress import with_progress
     from keras_gen.cli.resuming import resumable
+    from keras_gen.forecasting import Request
 
+    request = Request.of(model, panel, args.horizon, args.paths, future, {})
+    checks.optional_count("--steps", args.steps, args.horizon)
+    for name in args.by or []:
+        checks.option("id column", name, listed(panel.columns.get("id")))
     training: Any = contextlib.nullcontext(with_progress("Training"))
     if args.save:
-        fingerprint = b"".join(s.values.tobytes() + s.covariates.tobytes() for s in panel.series)
-        training = resumable(model, args, fingerprint, args.save)
+        training = resumable(model, args, _fingerprint(panel), args.save)
     with training as options:
-        options.update(future=future, nonnegative=not args.allow_negative, model=model)
-        result = kg.forecast(panel, args.horizon, args.paths, args.seed, **options)
-        say(result.method)
+        say(request.prepare(**options))
         if args.save and not model.has_state:  # so that the file knows the columns and the season
             model.adapt(panel)
-    if args.plot:
-        save_picture(result.plot(), args.plot)
-    write_table([result.to_frame(list(itertools.chain(*args.quantiles)))], args.out)
+
+    summed, levels = args.by is not None or args.steps, list(itertools.chain(*args.quantiles))
+    options = {"joint": bool(summed), "nonnegative": not args.allow_negative}
+    parts = request.forecasts(args.seed, whole=args.by is not None, **options)
+    parts = (part.total(args.by, args.steps) if summed else part for part in parts)
+    write_table((part.to_frame(levels) for part in _plotted(parts, args.plot)), args.out)
+
+
+def _fingerprint(panel: Panel) -> bytes:
+    digest = hashlib.sha256()
+    for series in panel.series:
+        digest.update(series.values.tobytes() + series.covariates.tobytes())
+    return digest.digest()
+
+
+def _plotted(parts: Iterator[Forecast], path: str | None) -> Iterator[Forecast]:
+    """The same parts. The picture is of the one that holds the largest series."""
+    largest, chosen = -1.0, None
+    for part in parts:
+        if path and (size := abs(part.all_paths.mean(axis=(1, 2, 3))).max()) > largest:
+            largest, chosen = size, part
+        yield part
+    if path and chosen:
+        save_picture(chosen.plot(), path)
 
 
 def backtest(args: Namespace) -> None:
-    _check_sizes(args)
     check_outputs(args, table=args.out, picture=args.plot)
-    saved = _saved_model(args)
-    panel, _ = _read_series(args, saved)
+    model = _model(args)
+    panel, _ = _read_series(args, model)
 
     from keras_gen.cli.progress import with_progress
 
     result = kg.backtest(
-        saved or _new_model(args.model, args),
+        None if args.model == "wavenet" else model,
         panel,
         args.horizon,
         args.windows,
@@ -107,9 +127,28 @@ def backtest(args: Namespace) -> None:
         nonnegative=not args.allow_negative,
         fit=with_progress("Training"),
     )
+    _report(
+        {n: f"Series {n!r}. {why}" for n, why in result.skipped.items() if n not in panel.skipped}
+    )
     if args.plot:
         save_picture(result.plot(), args.plot)
-    write_table(
-        [(result.by_horizon if args.by_horizon else result.summary).round(6).reset_index()],
-        args.out,
+    table = getattr(result, args.show)
+    write_table([table if args.show == "frame" else table.round(6).reset_index()], args.out)
+
+
+def anomalies(args: Namespace) -> None:
+    check_outputs(args, table=args.out, picture=args.plot)
+    model = _model(args)
+    panel, _ = _read_series(args, model)
+
+    from keras_gen.cli.progress import with_progress
+
+    found = kg.anomalies(panel, model=model, seed=args.seed or 0, **with_progress("Training"))
+    chances = found["tail_probability"].dropna()
+    say(
+        f"{(chances < 0.01).sum():,} of {len(chances):,} values have a tail probability under "
+        f"0.01; chance alone gives about {len(chances) / 100:,.0f}."
     )
+    if args.plot:
+        save_picture(kg.plots.anomalies(found), args.plot)
+    write_table([found], args.out)

@@ -1,6 +1,5 @@
 """Score forecasts on the last windows of each series, beside naive forecasts."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,29 +8,42 @@ import pandas as pd
 from scipy.special import ndtri
 
 from keras_gen import checks
+from keras_gen.forecasting import train_if_it_pays
+from keras_gen.models.wavenet import WaveNet
 from keras_gen.seeds import generator
-from keras_gen.series.forecast import Forecast
-from keras_gen.series.inputs import as_panel
+from keras_gen.series.forecast import Forecast, labels
+from keras_gen.series.future import Future
+from keras_gen.series.inputs import TIMING
 from keras_gen.series.panel import Packed, Panel
 
 LEVELS = np.arange(1, 10) / 10
 COVERAGE = 0.8  # between the first and the last level
+LEAST_LASTING = 0.25  # of the series reach the last window, where all are of one time
 
 
 @dataclass
 class Backtest:
-    summary: pd.DataFrame  # a row for each model; MASE, sMAPE (%), wQL and coverage
-    by_horizon: pd.DataFrame  # the same for each model and step ahead
+    """The measures are MASE, sMAPE (%), wQL, coverage and bias."""
+
+    summary: pd.DataFrame  # a row for each model
+    by_horizon: pd.DataFrame  # for each model and step ahead
+    by_series: pd.DataFrame  # for the model on each series, with the worst MASE first
+    frame: pd.DataFrame  # each forecast of the model, beside the truth `y`
     forecasts: list[Forecast]  # one for each window, earliest first
     season: int
+    skipped: dict[Any, str]  # by name, why a series was not tested
 
     def __repr__(self) -> str:
-        return self.summary.to_string(float_format="{:.4g}".format)
+        skipped = f"\nNot tested: {checks.listing(self.skipped, 5)}" if self.skipped else ""
+        return self.summary.to_string(float_format="{:.4g}".format) + skipped
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.frame
 
     def plot(self) -> Any:
         from keras_gen.plots.series import scores_by_horizon
 
-        return scores_by_horizon(self.by_horizon, COVERAGE)
+        return scores_by_horizon(self.by_horizon.drop(columns="bias"), COVERAGE)
 
 
 def backtest(
@@ -47,106 +59,201 @@ def backtest(
     fit: dict[str, Any] | None = None,
     **keywords: Any,
 ) -> Backtest:
-    """Forecast the last `windows` stretches of `horizon` values, each from all before it.
+    """Forecast the last `windows` stretches of `horizon` steps, each from all before it.
 
-    A fresh copy of `model` is fitted once, with the arguments `fit`, on the data before the first
-    origin. `season`, for MASE and the seasonal naive forecast, is by default the model's or the
-    dates'. Other keywords describe the data, as in `fit`.
+    Args:
+        model: A fresh copy is fitted once, with the arguments `fit`, on the data before the first
+            origin. With None, the forecasts are those of `kg.forecast`.
+        season: For MASE and the seasonal naive forecast; by default the model's or the dates'.
+        **keywords: They describe the data, as in `fit`. Covariates count as known in advance,
+            unless they are `past_covariates`.
     """
     checks.count("horizon", horizon, checks.MAX_HORIZON)
     checks.count("windows", windows)
     checks.count("n_paths", n_paths, checks.MAX_PATHS)
-    remembered = model.schema.columns if model.schema and isinstance(series, pd.DataFrame) else {}
-    panel = as_panel(
-        series, **{**remembered, **{k: v for k, v in keywords.items() if v is not None}}
-    )
-    checks.result_size(windows, len(panel.series), n_paths, horizon, panel.schema.n_channels)
-    season = checks.optional_count("season", season) or getattr(model, "season", None)
-    season = season or panel.season
-    origins = panel.lengths - horizon * np.arange(windows, 0, -1)[:, None]
-    for one, first in zip(panel.series, origins[0]):
-        if first < season + 2:
-            raise ValueError(
-                f"{panel.label(one)} is too short: it has {len(one.values)} values, and {windows} "
-                f"windows of {horizon} with season {season} need {windows * horizon + season + 2}."
-            )
-    copy = model.fresh_copy()
-    copy.fit(_before_any_origin(panel, origins[0]), **{"verbose": 0, **(fit or {})})
-
-    values, everyone = panel.packed, np.arange(len(panel.series))
-    covariates = Packed.of([one.covariates for one in panel.series])
-    rng = generator(seed)
-    forecasts, truths, scales = [], [], []
-    quantiles: dict[str, list] = {type(copy).__name__: [], "naive": [], "seasonal naive": []}
-    for stops in origins:
-        history, future = panel.until(stops), None
-        if panel.schema.n_covariates:
-            future = covariates.windows(everyone, stops, horizon)
-            future = future if panel.many else future[0]
-        forecast = copy.forecast(
-            history, horizon, n_paths, rng.integers(2**31), future=future, nonnegative=nonnegative
-        )
-        forecasts.append(forecast)
-        truths.append(values.windows(everyone, stops, horizon))
-        scales.append([naive_error(one.values, season) for one in history.series])
-        naive = [
-            np.stack([_naive(s.values, lag, horizon) for s in history.series], 1)
-            for lag in (1, season)
-        ]
-        for name, result in zip(quantiles, [forecast.all_quantiles(LEVELS), *naive]):
-            quantiles[name].append(result)
-
-    truth, scale = np.concatenate(truths), np.concatenate(scales)[:, None]
-    joined = {name: np.concatenate(parts, axis=1) for name, parts in quantiles.items()}
-    summary = pd.DataFrame({name: scores(truth, q, scale) for name, q in joined.items()}).T
-    steps = pd.RangeIndex(1, horizon + 1, name="horizon")
-    by_horizon = {
-        name: pd.DataFrame(scores(truth, q, scale, (0, 2)), steps) for name, q in joined.items()
+    copy = WaveNet(season, seed=seed) if model is None else model.fresh_copy()
+    remembered = model.schema.columns if model is not None and model.schema else {}
+    remembered = {
+        k: v for k, v in remembered.items() if k in TIMING or isinstance(series, pd.DataFrame)
     }
+    panel = copy.panel(series, **remembered | {k: v for k, v in keywords.items() if v is not None})
+    checks.result_size(windows, len(panel.series), n_paths, horizon, panel.schema.n_channels)
+    season = (
+        checks.optional_count("season", season) or getattr(copy, "season", None) or panel.season
+    )
+    origins, taught = _origins(panel, horizon, windows)
+    if origins[0].max() < season + 2:
+        longest = panel.series[panel.lengths.argmax()]
+        raise ValueError(
+            f"{panel.label(longest)} is too short: it has {len(longest.values)} values, and "
+            f"{windows} windows of {horizon} with season {season} need "
+            f"{windows * horizon + season + 2}."
+        )
+    training = _until(panel, taught, taught > 0, copy.least_history)[1]
+    if model is None:
+        train_if_it_pays(copy, training, fit or {})
+    else:
+        copy.fit(training, **{"verbose": 0, **(fit or {})})
+
+    rng, tested = generator(seed), []
+    for stops in origins:
+        which, history = _until(
+            panel, stops, (stops > 0) & (stops < panel.lengths), copy.least_history
+        )
+        if len(which):
+            steps = np.array(history.by_span(lambda one: panel.steps_ahead(one, horizon)))
+            truth, future = _after(panel, which, stops[which], steps)
+            forecast = copy.forecast(
+                history, horizon, n_paths, rng, future=future, nonnegative=nonnegative
+            )
+            tested.append(_Window(forecast, which, truth, steps))
+    return _scored(type(copy).__name__, panel, tested, season)
+
+
+@dataclass
+class _Window:
+    forecast: Forecast
+    which: np.ndarray  # the numbers of its series
+    truth: np.ndarray  # (series, horizon, channels)
+    steps: np.ndarray  # (series, horizon) after the origin; closed ones are skipped
+
+
+def _origins(panel: Panel, horizon: int, windows: int) -> tuple[np.ndarray, np.ndarray]:
+    """How many values each series has before each window, and how many of them a fit may see.
+
+    The origins are common to all, unless few series last until the end: then each has its own.
+    """
+    ends, starts = panel.ends, panel.ends - panel.lengths
+    back = horizon * np.arange(windows, 0, -1)[:, None]
+    if panel.spacing and panel.spacing.unit == "number" and not starts.any():  # each counts its own
+        return ends - back, ends - back[0]
+    if np.mean(ends > ends.max() - horizon) >= LEAST_LASTING:
+        ends = 0 * ends + ends.max()
+    if panel.closes:
+        first = panel.series[starts.argmin()]
+        is_open = ~panel.is_closed(panel.dates(first, 0, ends.max() - first.start))
+        earlier = np.append(0, np.cumsum(is_open))
+        back = (
+            ends
+            - first.start
+            + 1
+            - np.searchsorted(earlier, earlier[ends - first.start] - back, "right")
+        )
+    origins = ends - back
+    # No series may show the model a time that another is tested on.
+    earliest = origins[0].min(where=origins[0] > starts, initial=ends.max())
+    return origins - starts, np.minimum(origins[0], earliest) - starts
+
+
+def _until(
+    panel: Panel, stops: np.ndarray, wanted: np.ndarray, least: int
+) -> tuple[np.ndarray, Panel]:
+    """The `wanted` series that have enough values before their stops."""
+    cut = {index: panel.series[index].until(stops[index]) for index in np.flatnonzero(wanted)}
+    cut = {index: series for index, series in cut.items() if series.n_known >= least}
+    return np.array(list(cut), int), panel.with_series(list(cut.values()))
+
+
+def _after(
+    panel: Panel, which: np.ndarray, stops: np.ndarray, steps: np.ndarray
+) -> tuple[np.ndarray, Future]:
+    values, known = (
+        np.take_along_axis(rows.windows(which, stops, steps.max() + 1), steps[..., None], axis=1)
+        for rows in (panel.packed, Packed.of([series.covariates for series in panel.series]))
+    )
+    return values[..., : values.shape[2] - panel.n_past], Future(known)
+
+
+def _scored(name: str, panel: Panel, windows: list[_Window], season: int) -> Backtest:
+    truth = np.concatenate([window.truth for window in windows])
+    pasts = [s.values[:, : truth.shape[2]] for w in windows for s in w.forecast.history.series]
+    steps = np.concatenate([window.steps for window in windows])
+    scale = np.array([naive_error(values, season) for values in pasts])[:, None]
+    mean = np.concatenate([window.forecast.all_paths.mean(axis=1) for window in windows])
+    quantiles = np.concatenate([window.forecast.all_quantiles(LEVELS) for window in windows], 1)
+    models = {name: (quantiles, mean)}
+    for label, lag in (("naive", 1), ("seasonal naive", season)):
+        naive = np.stack([_naive(values, lag, ahead) for values, ahead in zip(pasts, steps)], 1)
+        models[label] = naive, naive[len(LEVELS) // 2]
+    terms = {label: _terms(truth, *parts, scale) for label, parts in models.items()}
+
+    def scores(groups: np.ndarray, each: pd.DataFrame) -> pd.DataFrame:
+        means = each.groupby(np.broadcast_to(groups, truth.shape).ravel()).mean()
+        size = means.pop("size").replace(0, np.nan)
+        return means.assign(wQL=means["wQL"] / size, bias=means["bias"] / size)
+
+    ahead = np.arange(1, truth.shape[1] + 1)[:, None]
+    summary = pd.concat({label: scores(np.zeros(1), each) for label, each in terms.items()})
+    by_horizon = {label: scores(ahead, each) for label, each in terms.items()}
+    which = np.concatenate([window.which for window in windows])[:, None, None]
+    by_series = scores(which, terms[name])
+    by_series["seasonal naive MASE"] = scores(which, terms["seasonal naive"])["MASE"]
+    names = [panel.series[index].name for index in by_series.index]
+    by_series.index = pd.Index(names)
+    ids = panel.columns.get("id")
+    by_series.index.names = ids if by_series.index.nlevels > 1 else ["unique_id"]
+    untested = {series.name for series in panel.series} - set(names)
     return Backtest(
-        summary.rename_axis("model"), pd.concat(by_horizon, names=["model"]), forecasts, season
+        summary.droplevel(1).rename_axis("model"),
+        pd.concat(by_horizon, names=["model", "horizon"]),
+        by_series.sort_values("MASE", ascending=False, kind="stable"),
+        pd.concat([_tidy(window) for window in windows], ignore_index=True),
+        [window.forecast for window in windows],
+        season,
+        panel.skipped
+        | {
+            s.name: "It has no values both before and after an origin."
+            for s in panel.series
+            if s.name in untested
+        },
     )
 
 
-def _before_any_origin(panel: Panel, origins: np.ndarray) -> Panel:
-    """With dates, no series may show the model a time that another is tested on."""
-    if panel.spacing is None:
-        return panel.until(origins)
-    earliest = min(panel.dates(one, stop, stop + 1)[0] for one, stop in zip(panel.series, origins))
-    stops = [
-        (panel.dates(one, 0, stop) < earliest).sum() for one, stop in zip(panel.series, origins)
-    ]
-    usable = [one.until(stop) for one, stop in zip(panel.series, stops) if stop >= origins.min()]
-    return panel.with_series(usable)
+def _tidy(window: _Window) -> pd.DataFrame:
+    history, frame = window.forecast.history, window.forecast.to_frame()
+    _, horizon, channels = window.truth.shape
+    lasts = [history.dates(s, n - 1, n) for s, n in zip(history.series, history.lengths)]
+    more = {
+        "origin": labels(history, lasts)["ds"].repeat(horizon),
+        "horizon": np.resize(np.arange(1, horizon + 1).repeat(channels), len(frame)),
+        "y": window.truth.ravel(),
+    }
+    for name, values in more.items():
+        frame.insert(frame.columns.get_loc("mean"), name, values)
+    return frame
 
 
 def naive_error(values: np.ndarray, season: int) -> np.ndarray:
-    """The scale of MASE, by channel; NaN where it is zero."""
+    """The scale of MASE, by channel; NaN where it is zero or was never seen."""
     errors = np.abs(values[season:] - values[:-season])
     total = np.nansum(errors, axis=0)
     return np.where(total > 0, total, np.nan) / np.maximum(np.isfinite(errors).sum(axis=0), 1)
 
 
-def _naive(values: np.ndarray, season: int, horizon: int) -> np.ndarray:
+def _naive(values: np.ndarray, season: int, steps: np.ndarray) -> np.ndarray:
     """Quantiles of a random walk from season to season, with Gaussian steps."""
-    steps, frame = np.arange(horizon), pd.DataFrame(values[-50 * season :], dtype="float64")
-    filled = frame.groupby(frame.index % season).ffill().ffill().bfill().to_numpy()
+    season = season if len(values) >= season else 1
+    last = values[-season:]
+    if np.isnan(last).any():
+        frame = pd.DataFrame(values, dtype="float64")
+        last = frame.groupby(frame.index % season).ffill().ffill().bfill().to_numpy()[-season:]
     spread = naive_error(values, season) * np.sqrt(np.pi / 2)
     spread = np.nan_to_num(spread) * np.sqrt(steps // season + 1)[:, None]
-    return filled[-season:][steps % season] + ndtri(LEVELS)[:, None, None] * spread
+    return last[steps % season] + ndtri(LEVELS)[:, None, None] * spread
 
 
-def scores(truth: np.ndarray, quantiles: np.ndarray, scale: np.ndarray, axis: Any = None) -> dict:
-    """`truth` is `(forecasts, horizon, channels)`, and `quantiles` adds an axis of `LEVELS`."""
+def _terms(
+    truth: np.ndarray, quantiles: np.ndarray, mean: np.ndarray, scale: np.ndarray
+) -> pd.DataFrame:
+    """What each value adds to each measure; NaN in gaps. `quantiles` has an axis of `LEVELS`."""
     median, errors = quantiles[len(LEVELS) // 2], truth - quantiles
-    levels = LEVELS[:, None, None, None]
-    pinball = np.maximum(levels * errors, (levels - 1) * errors).mean(axis=0)
-    covered = np.where(np.isnan(truth), np.nan, (quantiles[0] <= truth) & (truth <= quantiles[-1]))
-    size = np.abs(truth) + np.abs(median)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all of it a gap
-        return {
-            "MASE": np.nanmean(np.abs(truth - median) / scale, axis),
-            "sMAPE": 200 * np.nanmean(np.abs(truth - median) / np.where(size == 0, 1, size), axis),
-            "wQL": 2 * np.nansum(pinball, axis) / np.nansum(np.abs(truth), axis),
-            "coverage": np.nanmean(covered, axis),
-        }
+    levels, size = LEVELS[:, None, None, None], np.abs(truth) + np.abs(median)
+    terms = {
+        "MASE": np.abs(truth - median) / scale,
+        "sMAPE": 200 * np.abs(truth - median) / np.where(size == 0, 1, size),
+        "wQL": 2 * np.maximum(levels * errors, (levels - 1) * errors).mean(axis=0),
+        "coverage": (quantiles[0] <= truth) * (truth <= quantiles[-1]) + 0 * truth,
+        "bias": mean - truth,
+        "size": np.abs(truth),
+    }
+    return pd.DataFrame({name: values.ravel() for name, values in terms.items()})

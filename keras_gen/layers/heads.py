@@ -1,6 +1,7 @@
 """Output heads: from a network's features to a distribution over each channel's value."""
 
 import math
+from statistics import NormalDist
 from typing import Any
 
 import keras
@@ -18,6 +19,7 @@ from keras_gen.seeds import Seed, generator
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 _LOG_SCALES = (-7.0, 5.0)
+_OCTILES = [NormalDist().inv_cdf(k / 8) for k in range(1, 8)]
 
 
 class Head(keras.Layer):
@@ -128,6 +130,13 @@ class Head(keras.Layer):
         z = self.standard_sample(parameters[..., 2:], rng)
         return parameters[..., 0] + np.exp(parameters[..., 1]) * z
 
+    def draw_at(
+        self, parameters: np.ndarray, scores: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Like `draw`, but high where the unit Gaussian `scores` are, which series can share."""
+        draws = np.sort([self.draw(parameters, rng) for _ in range(len(_OCTILES) + 1)], axis=0)
+        return np.take_along_axis(draws, np.searchsorted(_OCTILES, scores)[None], axis=0)[0]
+
     def _paired(self, draws: np.ndarray) -> np.ndarray:
         if self.antithetic:
             draws[1::2] = -draws[:-1:2]
@@ -190,6 +199,14 @@ class StudentTHead(Head):
         radius, angle = 1 - rng.random((2, *df.shape), "float32")
         radius = np.abs(self._paired(radius))
         return np.sqrt(df * (radius ** (-2 / df) - 1)) * self._paired(np.cos(2 * np.pi * angle))
+
+    def draw_at(
+        self, parameters: np.ndarray, scores: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The quantiles at `scores`, in a close approximation."""
+        location, log_scale, df = np.moveaxis(parameters, -1, 0)
+        size = np.sqrt(df * np.expm1(scores**2 * (df - 1.5) / (df - 1) ** 2))
+        return location + np.exp(log_scale) * np.copysign(size, scores)
 
 
 @register

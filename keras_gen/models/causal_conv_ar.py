@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from keras import ops
 
 from keras_gen import checks
@@ -21,6 +22,7 @@ from keras_gen.series.linear import batches, least_squares, paths, shrinkage, st
 from keras_gen.series.linear import design as designing
 from keras_gen.series.linear.least_squares import Design
 from keras_gen.series.linear.statistics import Estimate, Posterior, Statistics
+from keras_gen.series.linear.studies import Study
 from keras_gen.series.panel import Panel, Schema
 from keras_gen.series.seasons import find_season
 from keras_gen.series.windows import WindowDataset
@@ -87,13 +89,41 @@ class CausalConvAR(Forecaster[Regression]):
 
     # What is learned from the data
 
+    @property
+    def _is_plain(self) -> bool:
+        """Each of these arguments asks for plain least squares."""
+        return bool(
+            self.given_order or self.max_order or not (self.use_intercept and self.standardize)
+        )
+
+    @property
+    def borrows(self) -> bool:
+        return self.state.design.transform is not None
+
+    @property
+    def least_history(self) -> int:
+        if self.has_state:
+            return 1 if self.state.design.transform else self.state.design.order  # which pads
+        return self.given_order or 1
+
+    def panel(self, data: Any, **keywords: Any) -> Panel:
+        """Plain least squares knows no season to keep in step with, and so skips closed steps."""
+        panel, least = super().panel(data, **keywords), self.least_history
+        if isinstance(data, WindowDataset):  # its windows are cut already
+            return panel
+        panel = panel.compacted() if self._is_plain else panel
+        return panel.without(panel.too_short(least, f"order {least}")) if least > 1 else panel
+
+    def season_of(self, x: Any, **keywords: Any) -> int:
+        transform = self.state.design.transform
+        return transform.season if transform else self.season or panel_of(x, **keywords).season
+
     def adapt(self, x: Any, **keywords: Any) -> None:
         """Start afresh, with the scaling, the pooling and the order that suit this data."""
         panel = panel_of(x, **keywords)
+        panel = panel.compacted() if self._is_plain else panel
         designing.require_no_gaps(panel)
-        # Each of these asks for plain least squares, as do the user's own windows and descent.
-        plain = self.given_order or self.max_order or not (self.use_intercept and self.standardize)
-        if plain or isinstance(x, WindowDataset) or not self._is_solved:
+        if self._is_plain or isinstance(x, WindowDataset) or not self._is_solved:
             design = self._plain_design(panel, self.given_order)
         else:
             design = designing.automatic_design(panel, self._season(panel), self.criterion)
@@ -307,15 +337,49 @@ class CausalConvAR(Forecaster[Regression]):
         constant = statistics.in_user_units(design, weights)[0] * design.intercept + 0.0
         return float(constant[0]) if design.n_channels == 1 else constant
 
-    def statistics(self) -> Statistics:
-        """Standard errors, roots, criteria and a residual test of the last `fit` or `solve`."""
+    def _fresh_estimate(self) -> Estimate:
         estimate = self._current_estimate()
         if estimate is None:
             raise ValueError(
                 "The weights have changed since the last complete fit or solve, so its statistics "
                 "are stale. Call solve or fit again."
             )
+        return estimate
+
+    def statistics(self) -> Statistics:
+        """Standard errors, roots, criteria and a residual test of the last `fit` or `solve`."""
+        estimate = self._fresh_estimate()
         return statistics.summarise(self.state.design, estimate)
+
+    def _study(self) -> Study:
+        estimate = self._fresh_estimate()
+        if estimate.posterior:
+            raise ValueError(
+                "This model is shrunk toward simple forecasts, and this study needs least squares. "
+                "Give it an order, as in CausalConvAR(order=2), or a max_order to choose one."
+            )
+        return Study(self.state.design, estimate)
+
+    def impulse_responses(
+        self, steps: int = 10, orthogonal: bool = False, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The `effect` of a shock in each channel on each, from step 0 on, with asymptotic bands.
+
+        A shock is one unit. If `orthogonal`, it is one standard deviation, and at once moves the
+        channels that come after it. `kg.plots.impulse_responses` draws the result.
+        """
+        return self._study().impulse_responses(steps, orthogonal, level)
+
+    def variance_shares(self, steps: int = 10) -> pd.DataFrame:
+        """The share of each channel's forecast variance that each orthogonal shock causes."""
+        return self._study().variance_shares(steps)
+
+    def granger(self, cause: Any, effect: Any) -> pd.Series:
+        """The F test that the past of `cause` does not help to predict `effect`.
+
+        Each is a channel, or a list of them. A small `p_value` means that it does help.
+        """
+        return self._study().granger(cause, effect)
 
     def one_step(self, series: Any, **keywords: Any) -> np.ndarray | list[np.ndarray]:
         """Each value predicted from its past. The first `order` have too little, and are NaN."""
@@ -326,8 +390,7 @@ class CausalConvAR(Forecaster[Regression]):
         results = [np.roll(part, 1, axis=0) for part in self.next_values(panel)]
         for result in results:
             result[:order] = np.nan
-        results = [result if panel.channels else result[:, 0] for result in results]
-        return results if panel.many else results[0]
+        return panel.by_time(results)
 
     def next_values(self, panel: Panel) -> list[np.ndarray]:
         designing.require_no_gaps(panel)
@@ -344,9 +407,8 @@ class CausalConvAR(Forecaster[Regression]):
         design, estimate = self.state.design, self.state.estimate
         if estimate is None:
             raise checks.NotTrainedError("The size of the noise is unknown: call fit or solve.")
-        return paths.simulate(design, estimate, self._best_weights(), history, future, n_paths, rng)
+        weights, sizes = self._best_weights(), (n_paths, self.season_of(history))
+        return paths.simulate(design, estimate, weights, history, future, *sizes, rng)
 
     def check_history(self, panel: Panel) -> None:
         designing.require_no_gaps(panel)
-        if not self.state.design.transform:  # which pads
-            panel.require_length(self.state.design.order, f"order {self.order}")

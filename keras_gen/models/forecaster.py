@@ -1,6 +1,9 @@
 """The forecasting interface that both models share."""
 
+import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,8 +13,9 @@ from keras_gen import checks
 from keras_gen.models.base import GenerativeModel
 from keras_gen.models.stateful import State
 from keras_gen.seeds import Seed, generator
+from keras_gen.series import borrowing
 from keras_gen.series.forecast import Forecast
-from keras_gen.series.future import future_covariates
+from keras_gen.series.future import known_columns, line_up
 from keras_gen.series.inputs import KEYWORDS, as_panel
 from keras_gen.series.panel import Panel, Schema
 from keras_gen.series.windows import WindowDataset
@@ -25,18 +29,39 @@ def panel_of(data: Any, **keywords: Any) -> Panel:
 class Forecaster(GenerativeModel[State]):
     """A model of time series. Its state has a `schema`, and it implements `simulate`.
 
-    Every method that takes series also takes `time=`, `value=`, `id=`, `channels=`, `covariates=`
-    and `static=`. Those that train take a `sample_weight` for each series or for each value.
+    Every method that takes series also takes the keywords that describe them: `time`, `value`,
+    `id`, `channels`, `covariates`, `past_covariates`, `static`, `every`, `absent` and `calendar`.
+    Those that train take a `sample_weight` for each series or for each value.
     """
 
     data_keywords = KEYWORDS
     dataset_type = WindowDataset
+
+    @property
+    def least_history(self) -> int:
+        """The values that a series needs; a shorter one is left out."""
+        return 1
+
+    @property
+    def borrows(self) -> bool:
+        """Whether a short series takes its seasonal pattern from the others."""
+        return True
 
     def simulate(
         self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
     ) -> np.ndarray:
         """`(series, n_paths, horizon, channels)`, given `(series, horizon, covariates)`."""
         raise NotImplementedError
+
+    def marginals(
+        self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Like `simulate`, where each step's values may be in any order."""
+        return self.simulate(history, future, n_paths, rng)
+
+    def is_stratified(self, panel: Panel, n_paths: int) -> bool:
+        """Whether the values of a step are evenly spaced quantiles, and not random draws."""
+        return False
 
     def next_values(self, panel: Panel) -> list[np.ndarray]:
         """For each series, `(time, channels)`: at each time, the expected value of the next."""
@@ -53,6 +78,18 @@ class Forecaster(GenerativeModel[State]):
     def panel(self, data: Any, **keywords: Any) -> Panel:
         """`data` in the one internal form, checked against what the model was adapted to."""
         return panel_of(data, schema=self.schema, **keywords)
+
+    def season_of(self, x: Any, **keywords: Any) -> int:
+        """The season with which this data is forecast."""
+        return panel_of(x, **keywords).season
+
+    def study(self, panel: Panel) -> Panel:
+        """With what its series share, which then holds for any part of them."""
+        if panel.studied:
+            return panel
+        season = self.season_of(panel)
+        pattern = borrowing.shared_pattern(panel, season) if self.borrows else None
+        return dataclasses.replace(panel, studied=(season, pattern))
 
     def prepare(self, x: Any, **keywords: Any) -> Any:
         return x if isinstance(x, WindowDataset) else self.panel(x, **keywords)
@@ -84,10 +121,8 @@ class Forecaster(GenerativeModel[State]):
     def predictions(self, x: Any, **keywords: Any) -> np.ndarray | list[np.ndarray]:
         """At each time, the expected value of the next. Shaped like `x`, and in its units."""
         panel = self.panel(x, **keywords)
-        parts = [part if panel.channels else part[:, 0] for part in self.next_values(panel)]
-        if not panel.many:
-            return parts[0]
-        return np.stack(parts) if isinstance(x, np.ndarray) else parts
+        parts = panel.by_time(self.next_values(panel))
+        return np.stack(parts) if panel.many and isinstance(x, np.ndarray) else parts
 
     def forecast(
         self,
@@ -98,37 +133,62 @@ class Forecaster(GenerativeModel[State]):
         *,
         future: Any = None,
         nonnegative: bool = True,
+        joint: bool = True,
         **keywords: Any,
     ) -> Forecast:
         """Sample `n_paths` continuations of each series, feeding each value back.
 
-        `future` holds the covariates of the `horizon` steps. With `nonnegative`, the paths of a
-        series that was never negative are floored at zero. Other keywords are those of `fit`.
+        Args:
+            horizon: The number of steps. Closed ones do not count.
+            future: The covariates of those steps.
+            nonnegative: Whether the paths of a series that was never negative are floored at zero.
+            joint: If False, there are means and quantiles alone, which can be much faster.
+            **keywords: They describe the series, as in `fit`.
         """
         self.require_trained()
         checks.count("horizon", horizon, checks.MAX_HORIZON)
         checks.count("n_paths", n_paths, checks.MAX_PATHS)
-        panel = self.panel(series, **keywords)
-        schema = self.schema or panel.schema
+        panel = self.study(self.panel(series, known=known_columns(future), **keywords))
         self.check_history(panel)
-        # A gap at the end of a series is simulated through, which widens the intervals.
-        ends = np.array([_observed_length(one.values) for one in panel.series])
-        gaps = panel.lengths - ends
-        checks.result_size(len(ends), n_paths, horizon + int(gaps.max()), schema.n_channels)
-        known = np.full((len(ends), gaps.max() + horizon, schema.n_covariates), np.nan)
-        for i, part in enumerate(future_covariates(future, panel, schema, horizon)):
-            known[i, : gaps[i] + horizon] = np.vstack([panel.series[i].covariates[ends[i] :], part])
-        paths = self.simulate(panel.until(ends), known, n_paths, generator(seed))
-        if gaps.any():
-            paths = np.stack([part[:, gap : gap + horizon] for part, gap in zip(paths, gaps)])
+        checks.result_size(len(panel.series), n_paths, horizon, panel.schema.n_channels)
+        known, rng = line_up(future, panel, horizon).values, generator(seed)
+        steps = np.array(panel.by_span(lambda one: panel.steps_ahead(one, horizon)))
+        borrowers = borrowing.Borrowers(panel, panel.studied and panel.studied[1])
+        draw = functools.partial(
+            self.simulate if joint else self.marginals, n_paths=n_paths, rng=rng
+        )
+        paths = _paths_at(steps, borrowers.panel, known, draw)
+        borrowers.restore(paths, steps, rng)
         if not np.isfinite(paths).all():
             raise checks.DivergenceError(
                 "The paths overflowed: the model is explosive. Use a shorter horizon."
             )
         if nonnegative:
-            lowest = np.stack([np.nanmin(one.values, axis=0) for one in panel.series])
+            lowest = np.stack([np.fmin.reduce(one.values) for one in panel.targets().series])
             np.maximum(paths, np.where(lowest >= 0, 0, -np.inf)[:, None, None], out=paths)
-        return Forecast(paths, panel)
+        return Forecast(paths, panel, joint, self.is_stratified(panel, n_paths))
+
+
+def _paths_at(steps: np.ndarray, panel: Panel, known: np.ndarray, draw: Callable) -> np.ndarray:
+    """At `(series, horizon)` steps after the ends, for which the covariates are `known`.
+
+    Closed steps and a gap at the end of a series are simulated through, which widens the intervals.
+    """
+    ends = np.array([_observed_length(one.values) for one in panel.targets().series])
+    gaps, n_channels = panel.lengths - ends, panel.schema.n_channels - panel.n_past
+    steps, horizon = steps + gaps[:, None], steps.shape[1]
+    if steps.max() < horizon:
+        return draw(panel, known)[..., :n_channels]
+    # A series that ended long ago must not make all others run as far.
+    groups, parts = np.log2(np.maximum(gaps / horizon, 1)).astype(int), []
+    for which in (np.flatnonzero(groups == group) for group in np.unique(groups)):
+        future = np.full((len(which), steps[which].max() + 1, known.shape[2]), np.nan)
+        for row, index in zip(future, which):
+            row[: gaps[index]] = panel.series[index].covariates[ends[index] :]
+            row[steps[index]] = known[index]
+        paths = draw(panel.with_series([panel.series[i].until(ends[i]) for i in which]), future)
+        parts.append(np.take_along_axis(paths, steps[which, None, :, None], axis=2))
+    return np.concatenate(parts)[np.argsort(groups, kind="stable").argsort()][..., :n_channels]
 
 
 def _observed_length(values: np.ndarray) -> int:

@@ -113,8 +113,11 @@ class Format2WaveNet(Forecaster[Architecture]):
         self.blocks = Blocks(self.state, dtype=self.dtype_policy)
         self.outlook: Any = self.state.analogs and Outlook(self.state.analogs)
 
+    @property
+    def borrows(self) -> bool:
+        return False
+
     def check_history(self, panel: Panel) -> None:
-        panel.require_length(1, "WaveNet")
         if self.state.cycles and panel.spacing is None:
             raise ValueError("This model uses the calendar, so it needs series with dates.")
         for series in panel.series if self.blocks.head.discrete else []:
@@ -246,7 +249,7 @@ class Inputs:
             columns = [(covariates - state.centre[:n]) / state.scale[:n]]
             if state.cycles and panel.spacing:
                 dates = panel.dates(series, 0, len(covariates))
-                columns.append(panel.spacing.calendar(dates, state.cycles))
+                columns.append(_calendar(dates, state.cycles))
             timed.append(np.hstack(columns, dtype="float32"))
         self.state, self.values, self.timed = state, panel.packed, Packed.of(timed)
         self.static = (panel.static - state.centre[n:]) / state.scale[n:]
@@ -423,3 +426,13 @@ def _log_size(x: np.ndarray) -> np.ndarray:
 
 def _soft_root(x: Any, xp: Any = np) -> Any:
     return x / xp.sqrt(xp.sqrt(1 + x * x))
+
+
+def _calendar(dates: Any, cycles: list[str]) -> np.ndarray:
+    """Two harmonics of the place of each date in each of `cycles`."""
+    days = (dates.tz_localize(None).to_numpy() - np.datetime64("1970-01-05")) / np.timedelta64(
+        1, "D"
+    )
+    lengths = {"day": 1, "week": 7, "year": 365.2425}
+    turns = np.stack([days / lengths[cycle] for cycle in cycles], axis=1) % 1
+    return np.hstack([wave(k * 2 * np.pi * turns) for k in (1, 2) for wave in (np.sin, np.cos)])

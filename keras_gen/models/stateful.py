@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import inspect
+import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 
 from keras_gen import checks
 from keras_gen.backend import devices, fusion
+from keras_gen.backend.forks import claim_backend
 from keras_gen.io.writing import atomic
 from keras_gen.seeds import resolve_seed
 from keras_gen.training import allowlist, saving
@@ -29,6 +31,13 @@ class _Untracked:
     validation: Any = None  # the batches of the `fit` that is running
 
 
+class _WeightsInMemory(io.BytesIO):
+    """h5py crashes the process on a full disk. Keras takes a buffer, but checks its name."""
+
+    def __str__(self) -> str:
+        return "memory.weights.h5"
+
+
 class StatefulModel(keras.Model, Generic[State]):
     """`state` is a frozen dataclass of type `state_type`: what `adapt` learned from the data.
 
@@ -40,6 +49,7 @@ class StatefulModel(keras.Model, Generic[State]):
     loss: Any
 
     def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
+        claim_backend()
         super().__init__(**{"autocast": False, **kwargs})
         self.seed = resolve_seed(seed)
         self.progress = saving.Progress()
@@ -69,6 +79,7 @@ class StatefulModel(keras.Model, Generic[State]):
         self._state, self.progress = state, saving.Progress(adapted=True)
 
     def ensure_built(self) -> None:
+        claim_backend()
         if not self.built:
             with devices.device_scope(self):
                 self.build(None)
@@ -110,6 +121,7 @@ class StatefulModel(keras.Model, Generic[State]):
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """If the block fails, the state, the weights and the optimizer are as they were."""
+        claim_backend()
         attributes, progress = dict(vars(self)), copy.copy(self.progress)
         variables = [*self.variables, *(self.optimizer.variables if self.compiled else [])]
         values = [np.array(variable.numpy()) for variable in variables]
@@ -232,8 +244,11 @@ class StatefulModel(keras.Model, Generic[State]):
         """Atomic too, since a backup is written by this."""
         if kwargs or not overwrite:
             return super().save_weights(filepath, overwrite, **kwargs)
+        if not str(filepath).endswith(".weights.h5"):
+            raise ValueError(f"A file of weights must end in .weights.h5; got {str(filepath)!r}.")
+        super().save_weights(weights := _WeightsInMemory())
         with atomic(filepath) as scratch:
-            super().save_weights(scratch)
+            scratch.write_bytes(weights.getbuffer())
 
 
 def _loadable(values: dict[str, Any]) -> dict[str, Any]:

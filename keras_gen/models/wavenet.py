@@ -1,7 +1,9 @@
 """A generative model of time series, from dilated causal convolutions."""
 
+import dataclasses
 import functools
 import math
+from collections import Counter
 from importlib import resources
 from typing import Any
 
@@ -18,10 +20,11 @@ from keras_gen.series.panel import Panel
 from keras_gen.series.seasons import find_season
 from keras_gen.series.units import centre_and_scale, stride_for
 from keras_gen.series.wavenet import batches
-from keras_gen.series.wavenet.context import context_length
-from keras_gen.series.wavenet.generation import Generator
+from keras_gen.series.wavenet.context import context_length, periods_of
+from keras_gen.series.wavenet.generation import LEAST_PATHS, Generator
 from keras_gen.series.wavenet.inputs import Histories, Setting
-from keras_gen.series.wavenet.losses import quantile_loss
+from keras_gen.series.wavenet.leads import Leads
+from keras_gen.series.wavenet.losses import intermittence_loss, quantile_loss
 from keras_gen.series.wavenet.network import Network
 from keras_gen.series.wavenet.validation import held_out_stretches
 from keras_gen.series.windows import WindowDataset
@@ -40,6 +43,7 @@ FRESH_STEPS, FRESH_LEARNING_RATE = 6, 0.003  # times as many; as in pretraining
 LEAST_VALUES = 12  # in the longest series, and two seasons
 # Picking the epoch
 TOLERANCE, PATIENCE, VALIDATION_BATCHES = 0.003, 2, 12
+_DESCRIBED_AT_ONCE = 256  # series
 
 
 @register
@@ -117,35 +121,53 @@ class WaveNet(Forecaster[Setting]):
         stride = stride_for(int(panel.lengths.sum()))
         covariates = np.vstack([series.covariates[::stride] for series in panel.series])
         units = zip(centre_and_scale(covariates), centre_and_scale(panel.static))
-        self.restart(Setting(panel.schema, self.season_of(panel), *map(np.concatenate, units)))
+        centre, scale = map(np.concatenate, units)
+        self.restart(dataclasses.replace(self._setting(panel), centre=centre, scale=scale))
+
+    def _setting(self, panel: Panel) -> Setting:
+        season, spacing = self.season_of(panel), panel.spacing
+        by_dates = spacing and spacing.season == season
+        return Setting(
+            panel.schema, season, long_season=spacing.long_season if spacing and by_dates else None
+        )
 
     def season_of(self, x: Any, **keywords: Any) -> int:
         """The season with which this data is forecast. Where it would be 1, one is looked for."""
         if self.has_state:
             return self.state.season
         panel = panel_of(x, **keywords)
+        if panel.studied:
+            return panel.studied[0]
         season = self.season or panel.season
-        return season if season > 1 else find_season(panel)
+        return season if season > 1 else find_season(panel.targets())
 
     def describe(self, x: Any, **keywords: Any) -> str:
         """The season, and which series are forecast in logs or as counts."""
-        panel = self.panel(x, **keywords)
-        histories = self._histories(panel, latest_only=True)
-        season, kinds = histories.setting.season, histories.count_kinds()
+        panel = self.study(self.panel(x, **keywords))
+        season, kinds = self.season_of(panel), Counter[str]()
+        for start in range(0, len(panel.series), _DESCRIBED_AT_ONCE):
+            some = panel.with_series(panel.series[start : start + _DESCRIBED_AT_ONCE])
+            kinds.update(self._histories(some, latest_only=True).kinds())
         parts = [
-            f"{count:,} series {kind}" if len(kinds) > 1 else kind for kind, count in kinds.items()
+            f"{count:,} series {kind}" if len(kinds) > 1 else kind
+            for kind, count in sorted(kinds.items())
         ]
         return ", ".join([f"season {season}" if season > 1 else "no season", *parts])
 
     @property
     def receptive_field(self) -> int:
         """How many of the latest values a forecast depends on."""
-        return context_length(self.state.season if self.has_state else self.season or 1)
+        return context_length(
+            self.state.periods if self.has_state else periods_of(self.season or 1)
+        )
 
     # The network
 
     def build(self, input_shape: Any = None) -> None:
-        head = self._new_head(channels=self.state.schema.n_channels, project=False, seed=self.seed)
+        schema = self.state.schema
+        head = self._new_head(
+            channels=schema.n_channels - schema.n_past, project=False, seed=self.seed
+        )
         rng = generator(self.seed)
         self.network = Network(*self._size, head, self.state.n_known, rng, dtype=self.dtype_policy)
         if self.first_weights:
@@ -170,7 +192,10 @@ class WaveNet(Forecaster[Setting]):
         span, n_steps = x["values"].shape[1], y.shape[1]
         along = self.network.head.loss(x["values"], y_pred["parameters"], x["noise"])
         along = ops.pad(along, [(0, 0), (0, n_steps - span), (0, 0)])
-        return quantile_loss(y, y_pred["quantiles"]) + NEXT_VALUE_WEIGHT * n_steps / span * along
+        ahead = quantile_loss(y, y_pred["quantiles"]) + intermittence_loss(
+            x, y_pred["intermittence"]
+        )
+        return ahead + NEXT_VALUE_WEIGHT * n_steps / span * along
 
     def compute_metrics(self, x: Any, y: Tensor, y_pred: Any, sample_weight: Tensor = None) -> Any:
         """Compiled metrics compare each target with its median."""
@@ -215,9 +240,8 @@ class WaveNet(Forecaster[Setting]):
     def plan(self, job: Job) -> Plan:
         data, given, cuts = self.split(job)
         panel, fresh = self.panel(data), self.needs_fit
-        longest = panel.with_series([max(panel.series, key=lambda series: series.n_known)])
         least = max(LEAST_VALUES, 2 * (self.season or 0)) if fresh else 2
-        longest.require_length(least, f"a fit of this WaveNet with season {self.season or 1}")
+        panel.require_length(least, f"a fit of this WaveNet with season {self.season or 1}")
 
         held, validation, stretches = None, None, None
         if given is not None:
@@ -248,12 +272,11 @@ class WaveNet(Forecaster[Setting]):
     # Sampling
 
     def check_history(self, panel: Panel) -> None:
-        panel.require_length(1, "WaveNet")
         if panel.schema.n_static and not self.has_state:
             raise checks.NotTrainedError(
                 "The effect of static covariates has to be learned: call fit."
             )
-        for series in panel.series if self._takes_counts else []:
+        for series in panel.targets().series if self._takes_counts else []:
             for start, chunk in checks.row_chunks(series.values):
                 if (wrong := (chunk < 0) | (chunk % 1 > 0)).any():
                     label, place = panel.label(series).lower(), start + np.argwhere(wrong)[0, 0]
@@ -265,8 +288,31 @@ class WaveNet(Forecaster[Setting]):
     def simulate(
         self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
     ) -> np.ndarray:
+        if history.n_past:
+            return self._with_leads(history, future, n_paths, rng)
         histories = self._histories(history, latest_only=True)
         return self._generator().paths(histories, future, n_paths, self._anchored, rng)
+
+    def _with_leads(
+        self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The shipped network forecasts the past covariates, in step with their series."""
+        leads, common = Leads(history, self.season_of(history)), int(rng.integers(2**63))
+        leaders = Histories(self._setting(leads.leaders), leads.leaders, as_counts=False)
+        ahead = np.repeat(future, history.n_past, axis=0)
+        effects = leads.effects(shipped().paths(leaders, ahead, n_paths, True, rng, common))
+        rest = self._histories(leads.rest)
+        return effects + self._generator().paths(rest, future, n_paths, self._anchored, rng, common)
+
+    def marginals(
+        self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        if not self.is_stratified(history, n_paths):
+            return self.simulate(history, future, n_paths, rng)
+        return self._generator().marginals(self._histories(history, True), future, n_paths)
+
+    def is_stratified(self, panel: Panel, n_paths: int) -> bool:
+        return self._anchored and n_paths >= LEAST_PATHS and not panel.n_past
 
     def next_values(self, panel: Panel) -> list[np.ndarray]:
         self.check_history(panel)
@@ -280,9 +326,9 @@ class WaveNet(Forecaster[Setting]):
         return self.cached("paths", lambda: Generator(self.network, lambda f: compiled(f, self)))
 
     def _histories(self, panel: Panel, latest_only: bool = False) -> Histories:
-        setting = self.state if self.has_state else Setting(panel.schema, self.season_of(panel))
+        setting, panel = self.state if self.has_state else self._setting(panel), panel.targets()
         if latest_only:  # the rest may be larger than memory
-            length = context_length(setting.season)
+            length = context_length(setting.periods)
             panel = panel.with_series([series.tail(length, None) for series in panel.series])
         return Histories(setting, panel, self._takes_counts)
 

@@ -1,5 +1,14 @@
-"""Pictures of flows. Each function returns a matplotlib figure, or an animation."""
+"""Pictures of flows and series. Each function returns a matplotlib figure, or an animation."""
 
 from keras_gen.plots.points import animation, density, samples, trajectories, velocity_field
+from keras_gen.plots.series import anomalies, impulse_responses
 
-__all__ = ["animation", "density", "samples", "trajectories", "velocity_field"]
+__all__ = [
+    "animation",
+    "anomalies",
+    "density",
+    "impulse_responses",
+    "samples",
+    "trajectories",
+    "velocity_field",
+]

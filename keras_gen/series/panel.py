@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,10 @@ from keras_gen import checks
 from keras_gen.io.large import joined
 from keras_gen.series.spacing import Spacing
 
+T = TypeVar("T")
+MOST_FAULTY = 0.2  # of the series; a fault in more of them lies in the request, and stops it
+_NONE = np.zeros(0)
+
 
 @dataclass
 class Series:
@@ -20,8 +25,9 @@ class Series:
     values: np.ndarray  # time × channels, NaN in gaps
     covariates: np.ndarray  # time × covariates, NaN where unknown
     first_date: Any = None
-    static: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    static: np.ndarray = field(default_factory=lambda: _NONE)
     weights: np.ndarray | None = None  # time × 1, of each value as a target; their mean is 1
+    start: int = 0  # its first step among the panel's; below 0 where only the ends line up
 
     def chunks(self) -> Iterator[np.ndarray]:
         """The values a part at a time, since they may be larger than memory."""
@@ -32,16 +38,18 @@ class Series:
         """The number of values in the channel that has fewest."""
         return int(np.min(sum(np.isfinite(chunk).sum(axis=0) for chunk in self.chunks())))
 
+    def rows(self, kept: Any, **changes: Any) -> "Series":
+        weights = None if self.weights is None else self.weights[kept]
+        parts: dict = {"values": self.values[kept], "covariates": self.covariates[kept]}
+        return dataclasses.replace(self, **parts, weights=weights, **changes)
+
     def until(self, stop: int) -> "Series":
-        weights = None if self.weights is None else self.weights[:stop]
-        return dataclasses.replace(
-            self, values=self.values[:stop], covariates=self.covariates[:stop], weights=weights
-        )
+        return self.rows(slice(stop))
 
     def tail(self, length: int, spacing: Spacing | None) -> "Series":
         start = max(len(self.values) - length, 0)
         first = spacing and spacing.dates(self.first_date, np.array([start]))[0]
-        return Series(self.name, self.values[start:], self.covariates[start:], first, self.static)
+        return self.rows(slice(start, None), first_date=first, start=self.start + start)
 
 
 @dataclass
@@ -52,28 +60,64 @@ class Schema:
     n_covariates: int = 0
     n_static: int = 0
     spacing: Spacing | None = None
-    columns: dict[str, Any] = field(default_factory=dict)  # time=, value=, ... as they were given
+    columns: dict[str, Any] = field(default_factory=dict)  # time=, value=, every=, ...
     static_by_name: dict[str, list[float]] = field(default_factory=dict)
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    n_past: int = 0  # the last channels, which are covariates known only in the past
+
+    @property
+    def n_given(self) -> int:
+        """The covariates that are the user's. The others, which come last, are of holidays."""
+        return self.n_covariates - len(self.spacing.effect_names if self.spacing else [])
 
 
 @dataclass
 class Panel:
+    """Series on one spacing.
+
+    Attributes:
+        many, channels: Whether results get an axis of series; the names along one of channels.
+        n_listed: If the series came in a list, its length. Their names are then their places.
+        skipped: By name, why each series was left out.
+        closed: Days that were closed, beyond those that the spacing knows.
+        compact: Whether closed steps have been taken out of the series.
+        studied: The season and the pattern that the series share, once a model has found them.
+    """
+
     series: list[Series]
-    many: bool = False  # results get an axis of series
-    channels: list[Any] | None = None  # results get an axis of channels
+    many: bool = False
+    channels: list[Any] | None = None
     spacing: Spacing | None = None
     columns: dict[str, Any] = field(default_factory=dict)
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    n_past: int = 0
+    n_listed: int = 0
+    skipped: dict[Any, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    closed: list[Any] = field(default_factory=list)
+    compact: bool = False
+    studied: tuple[int, np.ndarray | None] | None = None
 
-    @property
+    @functools.cached_property
     def schema(self) -> Schema:
         first = self.series[0]
-        static = {str(s.name): s.static.tolist() for s in self.series if len(s.static)}
+        static = {self.key(s): s.static.tolist() for s in self.series if len(s.static)}
         sizes = first.values.shape[1], first.covariates.shape[1], len(first.static)
-        return Schema(*sizes, self.spacing, self.columns, static)
+        return Schema(*sizes, self.spacing, self.columns, static, self.categories, self.n_past)
+
+    def key(self, series: Series) -> str:
+        """What a series is known by in later data. A place in a list would be too little."""
+        head = f" {series.values[:3, 0].astype('float32').tolist()}" if self.n_listed else ""
+        return f"{series.name}{head}"
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
         return np.array([len(series.values) for series in self.series])
+
+    @functools.cached_property
+    def ends(self) -> np.ndarray:
+        """The step after the last of each series, among the panel's."""
+        return np.array([series.start for series in self.series]) + self.lengths
 
     @functools.cached_property
     def static(self) -> np.ndarray:
@@ -94,32 +138,118 @@ class Panel:
     def until(self, stops: Any) -> "Panel":
         return self.with_series([s.until(stop) for s, stop in zip(self.series, stops)])
 
+    def targets(self) -> "Panel":
+        """Without the channels that are past covariates."""
+        if not self.n_past:
+            return self
+        series = [dataclasses.replace(s, values=s.values[:, : -self.n_past]) for s in self.series]
+        return dataclasses.replace(self, series=series, n_past=0)
+
     @property
     def season(self) -> int:
         """By the dates, or 1."""
         return self.spacing.season if self.spacing else 1
 
+    def shaped(self, array: np.ndarray) -> np.ndarray:
+        """`(series, ..., channels)` like the user's input. In a list, a skipped series is NaN."""
+        array = array if self.channels else array[..., 0]
+        if self.n_listed and self.skipped:
+            array, present = np.full((self.n_listed, *array.shape[1:]), np.nan), array
+            array[[series.name for series in self.series]] = present
+        return array if self.many else array[0]
+
+    def by_time(self, parts: list[np.ndarray]) -> Any:
+        """`(time, channels)` for each series, like the user's input."""
+        if self.skipped:  # nothing would show whose each is
+            raise ValueError(next(iter(self.skipped.values())))
+        parts = [part[:, : len(self.channels)] if self.channels else part[:, 0] for part in parts]
+        return parts if self.many else parts[0]
+
+    # Faults
+
     def label(self, series: Series) -> str:
         return series_label(series.name, self.many)
+
+    def without(self, faults: dict[Any, str]) -> "Panel":
+        """Less the series that `faults` names, with a warning. If they are many, an error."""
+        if not faults:
+            return self
+        kept, first = [s for s in self.series if s.name not in faults], next(iter(faults.values()))
+        others = f" {len(faults) - 1:,} more series have faults too." * (len(faults) > 1)
+        if not kept or len(faults) > max(MOST_FAULTY * (len(kept) + len(faults)), 1):
+            raise ValueError(first + others)
+        warnings.warn(f"Left out: {first}{others}", stacklevel=4)
+        return dataclasses.replace(self, series=kept, skipped=self.skipped | faults)
+
+    def too_short(self, least: int, reason: str) -> dict[Any, str]:
+        return {
+            series.name: f"{self.label(series)} is too short: it has {known} values, and {reason} "
+            f"needs at least {least}."
+            for series in self.series
+            if (known := series.n_known) < least
+        }
+
+    def require_length(self, least: int, reason: str) -> None:
+        """Of one series at least."""
+        if len(faults := self.too_short(least, reason)) == len(self.series):
+            raise ValueError(next(iter(faults.values())))
+
+    # Dates
+
+    def by_span(self, work: Callable[[Series], T]) -> list[T]:
+        """`work` for each series, done once for all that have the same dates."""
+        keys = [(series.first_date, len(series.values)) for series in self.series]
+        results = {key: work(series) for key, series in dict(zip(keys, self.series)).items()}
+        return [results[key] for key in keys]
 
     def dates(self, series: Series, start: int, stop: int) -> pd.Index:
         """Without dates, the positions themselves."""
         if self.spacing is None:
-            return pd.RangeIndex(start, stop)
-        return self.spacing.dates(series.first_date, np.arange(start, stop))
+            return pd.RangeIndex(start, stop) + max(series.start, 0)
+        places = self._open(series, 0, stop)[start:] if self.compact else np.arange(start, stop)
+        return self.spacing.dates(series.first_date, places)
 
-    def require_length(self, least: int, reason: str) -> None:
-        for series in self.series:
-            if (known := series.n_known) < least:
-                raise ValueError(
-                    f"{self.label(series)} is too short: it has {known} values, and {reason} "
-                    f"needs at least {least}."
-                )
+    def is_closed(self, dates: pd.Index) -> np.ndarray:
+        assert self.spacing
+        unnamed = self.spacing.local(dates).normalize().isin(self.closed)
+        return self.spacing.is_closed(dates) | unnamed
 
-    def shaped(self, array: np.ndarray) -> np.ndarray:
-        """`(series, ..., channels)` without the axes that the user's input did not have."""
-        array = array if self.channels else array[..., 0]
-        return array if self.many else array[0]
+    @property
+    def closes(self) -> bool:
+        """Whether some steps of the series are closed."""
+        return bool(self.spacing and (self.spacing.closes or self.closed)) and not self.compact
+
+    def _open(self, series: Series, start: int, n: int, spare: int = 16) -> np.ndarray:
+        """The places of the first `n` open steps from `start` on, where closed ones count too."""
+        assert self.spacing
+        places = np.arange(start, start + n + spare)
+        places = places[~self.is_closed(self.spacing.dates(series.first_date, places))]
+        return places[:n] if len(places) >= n else self._open(series, start, n, 4 * spare)
+
+    def steps_ahead(self, series: Series, horizon: int) -> np.ndarray:
+        """Which steps after its end are the first that are open; the next is 0."""
+        end = len(series.values)
+        return self._open(series, end, horizon) - end if self.closes else np.arange(horizon)
+
+    def dates_ahead(self, horizon: int) -> list[pd.Index]:
+        def ahead(series: Series) -> pd.Index:
+            steps, end = self.steps_ahead(series, horizon), len(series.values)
+            dates = self.dates(series, end, end + steps[-1] + 1)
+            return dates[steps] if self.closes else dates
+
+        return self.by_span(ahead) if self.spacing else [ahead(one) for one in self.series]
+
+    def compacted(self) -> "Panel":
+        """Without its closed steps."""
+        if not self.closes:
+            return self
+        first = min(self.series, key=lambda series: series.start)
+        is_open = ~self.is_closed(self.dates(first, 0, self.ends.max() - first.start))
+        series = []
+        for one in self.series:
+            earlier, own = np.split(is_open, [one.start - first.start])
+            series.append(one.rows(own[: len(one.values)], start=first.start + earlier.sum()))
+        return dataclasses.replace(self, series=series, compact=True)
 
 
 def series_label(name: Any, many: bool) -> str:

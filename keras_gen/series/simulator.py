@@ -51,7 +51,7 @@ def _filtered(shocks: np.ndarray, pole: np.ndarray) -> np.ndarray:
     """x[t] = pole · x[t - 1] + shocks[t] along axis 1, in log2(length) passes."""
     x, shift = shocks.astype("complex64" if np.iscomplexobj(pole) else "float32"), 1
     pole = pole.astype(x.dtype)
-    while shift < x.shape[1] and np.abs(pole).max() > 1e-4:
+    while shift < x.shape[1] and np.abs(pole).max(initial=0) > 1e-4:
         x[:, shift:] += pole * x[:, :-shift]
         pole, shift = pole * pole * (np.abs(pole) > 1e-4), 2 * shift
     return x
@@ -186,8 +186,8 @@ def _covariates(draw: _Draws, n: int, periods: tuple[int, int]) -> tuple[np.ndar
     return columns, total
 
 
-def _observed(draw: _Draws, signal: np.ndarray, history: int) -> np.ndarray:
-    """As levels, as a product of the parts, cut off at zero, or counted."""
+def _observed(draw: _Draws, signal: np.ndarray, pattern: np.ndarray, history: int) -> np.ndarray:
+    """As levels, as a product of the parts, cut off at zero, counted, or only now and then."""
     past = signal[:, :history]
     signal = signal - past.mean(axis=1, keepdims=True)
     spread = past.std(axis=1, keepdims=True) + 1
@@ -204,12 +204,26 @@ def _observed(draw: _Draws, signal: np.ndarray, history: int) -> np.ndarray:
     levels = np.where(positive, np.maximum(levels, 0), levels)
     values = np.where(draw.chance(0.62), product, levels).astype("float64")
 
-    counted = draw.chance(0.14)[:, 0]
-    calm = np.where(draw.chance(0.3), draw.uniform(0, 0.5), 1)  # then the counting is most noise
-    rate = (np.minimum(product, 1e4) ** calm * draw.size(0.05, 300))[counted]
-    shape = np.where(draw.chance(0.4), 1e3, draw.size(0.3, 30))[counted]
+    pattern = pattern / (pattern.std(axis=1, keepdims=True) + 1e-6)
+    busy = np.exp(draw.chance(0.6) * draw.size(0.15, 1.2) * np.clip(pattern, -4, 4))
+    counted = draw.chance(0.18)[:, 0]
+    calm = np.where(draw.chance(0.55), draw.size(0.01, 0.6), 1)  # then the counting is most noise
+    usual = np.where(draw.chance(0.5), draw.size(0.01, 5), draw.size(0.1, 300))
+    rate = (np.minimum(product, 1e4) ** calm * np.where(calm < 1, busy, 1) * usual)[counted]
+    shape = np.where(draw.chance(0.45), 1e3, draw.size(0.3, 30))[counted]
     values[counted] = draw.rng.poisson(draw.rng.gamma(shape, rate / shape))
+
+    lumpy = draw.chance(0.03)[:, 0]
+    values[lumpy] = _lumps(_Draws(draw.rng, int(lumpy.sum()), draw.length), busy[lumpy])
     return values
+
+
+def _lumps(draw: _Draws, busy: np.ndarray) -> np.ndarray:
+    """Like large orders, or showers: of any size, with nothing in between."""
+    rate = draw.size(0.03, 2) * busy * np.exp(draw.size(0.02, 1) * draw.wandering(1, 200))
+    shape = draw.size(0.5, 50)
+    sizes = draw.size(1, 100) * draw.rng.gamma(shape, 1 / shape, rate.shape)
+    return np.where(draw.chance(0.6), np.ceil(sizes), sizes) * draw.events(1 - np.exp(-rate))
 
 
 def _with_closures(draw: _Draws, values: np.ndarray, history: int, season: int) -> np.ndarray:
@@ -250,8 +264,9 @@ def simulate(
     covariates, effects = _covariates(draw, n_covariates, periods)
     steady = draw.chance(0.1 if history < 200 else 0.18)  # like the weather: it goes nowhere
     trend = draw.some(0.92 if history < 200 else 0.7, lambda d: _trend(d, history))
-    signal = _noise(draw, history, steady) + _two_seasons(draw, *periods) + effects
+    pattern = _two_seasons(draw, *periods) + effects
+    signal = _noise(draw, history, steady) + pattern
     signal += ~steady * (trend + _accidents(draw, history))
     signal += draw.some(0.18, lambda d: _cycle(d, history))
-    values = _with_closures(draw, _observed(draw, signal, history), history, periods[0])
+    values = _with_closures(draw, _observed(draw, signal, pattern, history), history, periods[0])
     return _recorded(draw, values, history), covariates

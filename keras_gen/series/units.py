@@ -1,7 +1,10 @@
-"""Standard units for the columns of a series."""
+"""The units of a series: logs or levels, a centre and a scale."""
 
 import numpy as np
 
+from keras_gen.series.masked import mean
+
+LOG_EVIDENCE = 1.0  # in nats: by how much logs have to explain a history better than levels
 _ENOUGH_ROWS = 100_003  # a prime, so that a stride is unlikely to fall in step with a season
 
 
@@ -14,5 +17,21 @@ def centre_and_scale(values: np.ndarray, centred: bool = True) -> tuple[np.ndarr
     """Of each column."""
     rows = np.ma.masked_invalid(np.asarray(values[:: stride_for(len(values))], "float64"))
     centre = rows.mean(axis=0).filled(0) * centred
-    scale = np.sqrt(((rows - centre) ** 2).mean(axis=0).filled(0))
+    size = np.abs(rows - centre).max(axis=0).filled(0) + 1e-300  # or squares would underflow
+    scale = np.sqrt((((rows - centre) / size) ** 2).mean(axis=0).filled(0)) * size
     return centre, np.where(scale > 1e-14 * np.abs(centre), scale, 1.0)
+
+
+def suits_logs(values: np.ndarray, season: int, least: float = LOG_EVIDENCE) -> np.ndarray:
+    """`(rows, 1)`, by the Laplace likelihood of changes from step to step and season to season."""
+    known, positive = np.isfinite(values), ~(values <= 0).any(axis=1, keepdims=True)
+    largest = np.fmax.reduce(values, axis=1, keepdims=True)
+    values = np.divide(values, largest, out=np.ones(values.shape), where=known & positive)
+    logs, gains = np.log(np.maximum(values, 1e-300)), []
+    for lag in {1, season}:
+        pairs = known[:, lag:] & known[:, :-lag]
+        plain, logged = (mean(np.abs(x[:, lag:] - x[:, :-lag]), pairs) for x in (values, logs))
+        jacobian = mean(logs[:, lag:] + logs[:, :-lag], pairs) / 2
+        gain = np.log((plain + 1e-300) / (logged + 1e-300)) - jacobian
+        gains.append(gain * pairs.sum(axis=1, keepdims=True))
+    return positive & (np.mean(gains, axis=0) > least)

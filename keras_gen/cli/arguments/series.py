@@ -19,28 +19,50 @@ def _quantiles(text: str) -> list[float]:
 
 
 def _add_series(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("table", metavar="SERIES", help=TABLE)
-    add("--horizon", type=int, required=True, help="how many steps to forecast")
+    parser.add_argument("table", metavar="SERIES", help=TABLE)
+    parser.add_argument(
+        "--model", default="wavenet", help="wavenet (the default), ar, or a .keras file"
+    )
+    parser.add_argument("--plot", metavar="PNG", help="write a picture")
+    add = parser.add_argument_group("describing the series (most of it is found)").add_argument
+    add("--value", metavar="COL", help="what to forecast (default: y, or every numeric column)")
+    for flag, summary in {
+        "--time": "the dates or step numbers, or their parts, such as year month",
+        "--id": "what names each series",
+        "--covariates": "numbers or categories that are known in advance",
+        "--past-covariates": "those that are known only in the past",
+        "--static": "those that never change within a series",
+    }.items():
+        add(flag, action=_Columns, nargs="+", metavar="COL", help=summary)
+    add("--every", metavar="PERIOD", help="sum the rows of each D, W, M, Q, Y, h, 15min, ...")
+    add("--absent", choices=["zero", "gap"], help="what a step without a row means")
+    add("--calendar", metavar="CODE", help="the holidays of US, DE-BY, NYSE, ...")
     add("--season", type=int, help="steps in a cycle (default: from the dates)")
-    add("--time", help="the column of dates or step numbers")
-    add("--value", help="the column to forecast (default: y, or every numeric column)")
-    add("--id", help="the column that names each series")
-    add("--paths", type=int, default=100, help="sampled paths per series (default: 100)")
-    add("--allow-negative", action="store_true", help="do not floor never-negative series at zero")
-    add("--plot", metavar="PNG", help="write a picture")
+
+
+class _Columns(argparse.Action):
+    """Names may follow one another, or each have its own flag. One alone is no list."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        earlier = getattr(namespace, self.dest) or []
+        names = [*([earlier] if isinstance(earlier, str) else earlier), *values]
+        setattr(namespace, self.dest, names[0] if len(names) == 1 else names)
 
 
 def add_commands(commands: Any) -> None:
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, ahead: bool = True) -> argparse.ArgumentParser:
         new = add_command(commands, name, "series", summary)
         add_output(new)
-        add_reading(new)
         _add_series(new)
+        add_reading(new)
+        if ahead:
+            add = new.add_argument
+            add("--horizon", type=int, required=True, help="how many steps to forecast")
+            add("--paths", type=int, default=100, help="sampled paths per series (default: 100)")
+            add("--allow-negative", action="store_true", help="do not floor any series at zero")
         return new
 
     add = command("forecast", "forecast one or many series").add_argument
-    add("--model", default="wavenet", help="wavenet (the default), ar, or a .keras file")
     add("--save", metavar="FILE", help="keep the model in this .keras file")
     add(
         "--future",
@@ -54,8 +76,19 @@ def add_commands(commands: Any) -> None:
         default=[[0.1, 0.5, 0.9]],
         help="default: 0.1,0.5,0.9",
     )
+    add(
+        "--by", nargs="*", metavar="COL", help="write totals by these id columns; with none, of all"
+    )
+    add("--steps", type=int, help="write totals over so many steps at a time")
 
-    add = command("backtest", "score forecasts on the end of each series").add_argument
-    add("--model", default="wavenet", help="ar, wavenet (the default), or a .keras file to refit")
-    add("--windows", type=int, default=3, help="how many origins (default: 3)")
-    add("--by-horizon", action="store_true", help="a row for each step ahead")
+    parser = command("backtest", "score forecasts on the end of each series")
+    parser.add_argument("--windows", type=int, default=3, help="how many origins (default: 3)")
+    add = parser.add_mutually_exclusive_group().add_argument
+    for flag, table, summary in (
+        ("--by-horizon", "by_horizon", "a row for each step ahead"),
+        ("--by-series", "by_series", "a row for each series"),
+        ("--forecasts", "frame", "each forecast beside the truth"),
+    ):
+        add(flag, action="store_const", dest="show", const=table, default="summary", help=summary)
+
+    command("anomalies", "give the tail probability of each value", ahead=False)

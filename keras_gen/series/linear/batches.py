@@ -55,6 +55,9 @@ def bind(dataset: WindowDataset, panel: Panel, design: Design) -> WindowDataset:
         incomplete |= np.isnan(z[:, order - 1 : -1, channels:]).any(axis=2)
         targets = z[..., :channels].copy()
         targets[:, order:][incomplete] = np.nan
+        own = slice(channels, channels + panel.schema.n_covariates)
+        now = covariates.windows(which, starts, length) - centres[which][..., own]
+        z[..., :channels] -= design.effects(now / scales[which][..., own])
         if panel.weights is None:
             return np.nan_to_num(z), targets
         weights = panel.weights.windows(which, starts + order, length - order)[..., 0]

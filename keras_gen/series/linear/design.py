@@ -6,16 +6,11 @@ import dataclasses
 import numpy as np
 
 from keras_gen import checks
+from keras_gen.series.jumps import LEAST_AFTER_SHIFT, without_spike
 from keras_gen.series.linear import least_squares, shrinkage
 from keras_gen.series.linear.least_squares import Design
 from keras_gen.series.linear.statistics import growth
-from keras_gen.series.linear.transform import (
-    LATEST,
-    LEAST_AFTER_SHIFT,
-    Transform,
-    suits_logs,
-    without_spikes,
-)
+from keras_gen.series.linear.transform import LATEST, Transform, channels_in_logs
 from keras_gen.series.panel import Panel
 from keras_gen.series.seasons import find_season
 from keras_gen.series.units import centre_and_scale, stride_for
@@ -24,6 +19,7 @@ SEASONS, HOURLY_SEASONS = 2, 7  # that least squares may look back over: hourly 
 SHRUNK_SEASONS = 7  # shrinkage makes a long past cheap
 MOST_SEASONAL_ORDER = 200  # unless one season is longer: the cost grows with its square
 LEAST_SEASONS = 1.5  # in the longest series, to learn anything from season to season
+COCHRANE_ORCUTT_STEPS = 3
 # Plain least squares is kept where it needs no help
 LEAST_PLAIN_LENGTH = 100  # in fewer values the criteria miss a faint season
 CLEAR_LOG_EVIDENCE = 5.0  # nats, which series that suit levels all but never reach
@@ -66,7 +62,7 @@ def longest_order(panel: Panel, season: int) -> int:
     n_seasons = HOURLY_SEASONS if season == 24 else SEASONS
     seasonal = min(n_seasons * season + 2, max(season + 2, MOST_SEASONAL_ORDER))
     wanted = max(_schwert(panel), seasonal)
-    bearable = min(total // (3 * channels + 2), int(panel.lengths.min()) // 2)
+    bearable = min(total // (3 * channels + 2), int(np.median(panel.lengths)) // 2)
     return max(min(wanted, bearable, checks.MAX_ORDER // channels), 1)
 
 
@@ -136,7 +132,9 @@ def automatic_design(panel: Panel, season: int, criterion: str) -> Design:
 def shrunk_design(panel: Panel, order: int, season: int) -> Design:
     channels, many = panel.schema.n_channels, len(panel.series) > 1
     checks.count("order × channels", order * channels, 2 * checks.MAX_ORDER)
-    transform = Transform(season, None if many else suits_logs(panel.series[0].values, season))
+    transform = Transform(
+        season, None if many else channels_in_logs(panel.series[0].values, season)
+    )
     design = Design(order, True, np.zeros(0), np.zeros(0), channels, many, True, transform)
     prepared = design.prepared(panel)
     centre, scale = _overall_units(prepared, True)
@@ -149,8 +147,22 @@ def shrunk_design(panel: Panel, order: int, season: int) -> Design:
         # In units of their own, series could not share an effect that is the same in the user's.
         pooled = dataclasses.replace(design, per_series=False)
         with contextlib.suppress(ValueError):  # too few rows to tell
-            return min(design, pooled, key=lambda one: _bic_in_user_units(one, prepared))
-    return design
+            design = min(design, pooled, key=lambda one: _bic_in_user_units(one, prepared))
+    return _with_passing_effects(design, prepared, season) if panel.schema.n_covariates else design
+
+
+def _with_passing_effects(design: Design, prepared: Panel, season: int) -> Design:
+    """Regression with autoregressive errors (Cochrane and Orcutt), where that fits better.
+
+    Otherwise the lags would bring a holiday back in each of the weeks that follow.
+    """
+    tried, timed = [], slice(1, 1 + prepared.schema.n_covariates)
+    for _ in range(COCHRANE_ORCUTT_STEPS):
+        factor, counts = design.factor(prepared)
+        weights = shrinkage.solution(design, season, factor, counts.sum(), len(counts))[0]
+        tried.append((np.trace(least_squares.residual_products(factor, weights)), design))
+        design = dataclasses.replace(design, passing=weights[timed])
+    return min(tried, key=lambda pair: pair[0])[1]
 
 
 def _is_tame(panel: Panel, season: int) -> bool:
@@ -161,11 +173,11 @@ def _is_tame(panel: Panel, season: int) -> bool:
         if not len(earlier):
             return True
         moved = np.abs(latest.mean() - earlier.mean()) > NEW_LEVEL * earlier.std()
-        return bool(moved or (without_spikes(x) != x).any())
+        return bool(moved or (without_spike(x[None]) != x).any())
 
     def wild(values: np.ndarray) -> bool:
         known = (channel[np.isfinite(channel)] for channel in values.T)
-        return any(map(jumps, known)) or any(suits_logs(values, season, CLEAR_LOG_EVIDENCE))
+        return any(map(jumps, known)) or any(channels_in_logs(values, season, CLEAR_LOG_EVIDENCE))
 
     return bool(np.mean([wild(one.values[-LATEST:]) for one in panel.series]) < 0.5)
 

@@ -31,6 +31,14 @@ class Design:
     follows_volatility: bool = False  # whether the noise of paths does
     transform: Transform | None = None  # of the series; with one, the estimate is shrunk
     changes_in_scale: float = 0.0  # if set, a series' own scale is so many of its mean changes
+    # If set, `(covariates, channels)` effects that the lags leave out, so that they have no echo
+    passing: np.ndarray | None = None
+
+    def effects(self, covariates: np.ndarray) -> np.ndarray:
+        """What the lags leave out of the values, for standardised `(..., covariates)`."""
+        if self.passing is None:
+            return np.zeros((*covariates.shape[:-1], self.n_channels))
+        return np.nan_to_num(covariates[..., : len(self.passing)]) @ self.passing
 
     def logged(self, panel: Panel) -> np.ndarray:
         """`(series, channels)`: whether the regression is on logs."""
@@ -88,7 +96,12 @@ class Design:
                 z = (np.hstack([values, series.covariates[rows], static]) - centre) / scale
                 z, n = np.ascontiguousarray(z.T), len(values) - order
                 parts = [np.ones((int(self.intercept), n)), z[channels:, order:]]
-                parts += [z[:channels, order - lag : -lag] for lag in range(1, order + 1)]
+                past = (
+                    z[:channels]
+                    if self.passing is None
+                    else z[:channels] - self.effects(z[channels:].T).T
+                )
+                parts += [past[:, order - lag : -lag] for lag in range(1, order + 1)]
                 block = np.concatenate([*parts, z[:channels, order:]])
                 if series.weights is not None:
                     weights = series.weights[rows][order:, 0]
@@ -138,8 +151,10 @@ class Design:
             z = (np.hstack(raw) - centre) / scale
             fixed = np.hstack([np.ones((n, int(self.intercept))), z[:, channels:]])
             result = fixed @ weights[: self.n_fixed]
+            own = slice(channels, channels + following.shape[1])
+            past = z[:, :channels] - self.effects((series.covariates - centre[own]) / scale[own])
             for lag, matrix in enumerate(self.lag_matrices(weights)[:n]):
-                result[lag:] += z[: n - lag, :channels] @ matrix.T
+                result[lag:] += past[: n - lag] @ matrix.T
             results.append(result * scale[:channels] + centre[:channels])
         return results
 

@@ -2,18 +2,20 @@
 
 import numpy as np
 
+from keras_gen.series.comovement import LAGS, SharedNoise
 from keras_gen.series.linear import least_squares, volatility
 from keras_gen.series.linear.least_squares import Design
 from keras_gen.series.linear.statistics import Estimate, Posterior, growth
 from keras_gen.series.panel import Panel
 
-_MOST_DRAWS = 1000
+_MOST_DRAWS, _SERIES_AT_ONCE = 1000, 512
 # Paths stay within so many ranges of their history, times the root of 1 + steps / its length.
 # That is 5 standard deviations of a typical random walk, and lets a line run for 10 lengths.
 REACH = 3.0
 LEAST_REACH_SHARE = 0.5  # each path gets from this to all of it, so that they do not all meet
 LEAST_SPAN = 4.0  # standard units: a short history shows less of a range than the model learned
 USUAL_COVARIATE = 2.0  # standard deviations: one that goes further widens the reach in proportion
+DRIFT_DOUBT = 0.4  # of its size: even a steady drift will not stay as it was
 LEAST_FREEDOM = 3  # of shrunk noise: with fewer, paths would have no variance
 
 
@@ -24,6 +26,7 @@ def simulate(
     given: Panel,
     future: np.ndarray,
     n_paths: int,
+    season: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
     order, channels, (n_series, horizon, _) = design.order, design.n_channels, future.shape
@@ -35,15 +38,23 @@ def simulate(
     ]
     constant = np.ones((n_series, horizon, int(design.intercept)))
     fixed = np.concatenate([constant, np.nan_to_num(known)], axis=2)
-    centres, scales = centres[..., :channels], scales[..., :channels]
+    timed = slice(channels, channels + future.shape[2])
+    known_centre, known_scale = design.centre[timed], design.scale[timed]
+    centres, scales, effects = (
+        centres[..., :channels],
+        scales[..., :channels],
+        design.effects(known),
+    )
 
     if estimate.posterior:  # drawing the lags would lose their unit roots
         drawn = np.tile(weights, (n_paths, 1, 1))
         noise_factors = _shrunk_noise(estimate, estimate.posterior, weights, n_paths, rng)
     else:
         drawn, noise_factors = _posterior_draws(design, estimate, weights, n_paths, rng)
-    shocks = rng.standard_normal((n_paths, horizon * n_series, channels)) @ noise_factors
-    shocks = shocks.reshape(n_paths, horizon, n_series, channels).transpose(0, 2, 1, 3)
+    # One more step, far ahead, is the error of the drift.
+    steps = [*range(horizon), *[horizon + LAGS[-1]] * bool(estimate.posterior)]
+    shocks = _scores(given, season, n_paths, steps, rng) @ noise_factors[:, None]
+    shocks, errors = shocks[:, :, :horizon], shocks[:, :, -1]
     sizes = np.ones((n_series, 1, channels))
     if design.follows_volatility:
         sizes = _recent_noise(design, estimate, weights, history, horizon)
@@ -51,7 +62,7 @@ def simulate(
         sizes = _own_noise(design, estimate, weights, history)[:, None]
     shocks *= sizes
     if estimate.posterior:  # the intercept is a drift, of which each path has its own
-        errors = rng.standard_normal((n_paths, n_series, channels)) @ noise_factors * sizes[:, -1]
+        errors = errors * sizes[:, -1]
         for part in (shocks, errors):  # mirrored pairs steady the median
             part[1::2] = -part[:-1:2]
         shocks += _drifts(weights[0], errors, given.lengths, horizon, rng)
@@ -60,8 +71,9 @@ def simulate(
     paths = np.empty((n_paths, n_series, order + horizon, channels))
     for i, series in enumerate(history.series):
         recent = (series.values[-4 * order :] - centres[i]) / scales[i]
+        recent -= design.effects((series.covariates[-4 * order :] - known_centre) / known_scale)
         paths[:, i, :order] = _filled(recent, design, weights)[-order:]
-    paths[:, :, order:] = fixed @ drawn[:, None, : design.n_fixed] + shocks
+    paths[:, :, order:] = fixed @ drawn[:, None, : design.n_fixed] + shocks - effects
     lags = drawn[:, design.n_fixed :].reshape(n_paths, order, channels, channels)
     oldest_first = lags[:, ::-1].reshape(n_paths, -1, channels)
     ranges = np.array([[f.reduce(s.values) for s in history.series] for f in (np.fmin, np.fmax)])
@@ -72,8 +84,24 @@ def simulate(
         step = paths[:, :, t + order]
         step += paths[:, :, t : t + order].reshape(n_paths, n_series, -1) @ oldest_first
         step.clip(low - shares * below[:, t], high + shares * above[:, t], out=step)
-    paths = paths[:, :, order:].swapaxes(0, 1) * scales[:, None] + centres[:, None]
+    paths = (paths[:, :, order:] + effects).swapaxes(0, 1) * scales[:, None] + centres[:, None]
     return np.exp(paths, out=paths, where=logged[:, None])
+
+
+def _scores(
+    panel: Panel, season: int, n_paths: int, steps: list[int], rng: np.random.Generator
+) -> np.ndarray:
+    """Unit Gaussians `(paths, series, steps, channels)`, shared by series, not by channels."""
+    n_series, channels = len(panel.series), panel.schema.n_channels
+    if n_series == 1:
+        return rng.standard_normal((n_paths, 1, len(steps), channels))
+    scores = np.empty((n_paths, n_series, len(steps), channels))
+    for channel in range(channels):
+        noise = SharedNoise(panel, season, n_paths, rng, channels=slice(channel, channel + 1))
+        for which in np.array_split(np.arange(n_series), n_series // _SERIES_AT_ONCE + 1):
+            at = noise.scores(which, rng)
+            scores[..., channel][:, which] = np.dstack([at(s) for s in steps]).swapaxes(0, 1)
+    return scores
 
 
 def _reach(
@@ -104,6 +132,7 @@ def _drifts(
     Half of them have lost half their size after 1.7 lengths of the history that showed them.
     """
     drifts = drift + errors / np.sqrt(lengths[:, None])
+    drifts = drifts + DRIFT_DOUBT * np.abs(drift) * errors / (errors.std(axis=0) + 1e-300)
     ages = rng.random((len(errors), 1, 1)) * np.arange(horizon) / lengths[:, None]
     return drifts[:, :, None] * np.exp(-(ages[..., None] ** 2))
 
@@ -120,7 +149,9 @@ def _shrunk_noise(
     products = least_squares.residual_products(estimate.factor, weights)
     if estimate.n_rows < LEAST_FREEDOM:  # the scale is all that is known of the noise
         products = products + np.eye(len(products))
-    variances, axes = np.linalg.eigh(products / freedom)
+    # Akaike's final prediction error, since the weights are not drawn
+    estimating = 1 + (posterior.n_parameters + 1) / max(estimate.n_rows, LEAST_FREEDOM)
+    variances, axes = np.linalg.eigh(estimating * products / freedom)
     freedom = max(freedom, LEAST_FREEDOM)
     sizes = np.sqrt(freedom / rng.chisquare(freedom, (n_paths, 1, 1)))
     return sizes * (axes * np.sqrt(np.maximum(variances, 0)) @ axes.T)

@@ -61,8 +61,9 @@ def _average(
     n_series: int,
 ) -> tuple[np.ndarray, np.ndarray, Posterior]:
     """The mean weights over all priors, the likeliest simple forecast, and the uncertainty."""
-    mapping, columns = regressor_map(design), []
+    columns = []
     for channel in range(design.n_channels):
+        mapping = regressor_map(design) * design.scale[channel]
         found = [
             candidate
             for difference in sorted(differences)
@@ -79,8 +80,7 @@ def _average(
         n_parameters = shares @ [one.n_parameters for one in found]
         columns.append((mean, found[evidence.argmax()].simple, variances, n_parameters))
     weights, simple, variances, n_parameters = (np.array(part).T for part in zip(*columns))
-    errors = np.sqrt(variances) * design.scale[: design.n_channels]
-    return weights, simple, Posterior(errors, float(n_parameters.max()))
+    return weights, simple, Posterior(np.sqrt(variances), float(n_parameters.max()))
 
 
 def _candidates(
@@ -94,7 +94,8 @@ def _candidates(
 ) -> Iterator[_Candidate]:
     """The posterior of one channel's equation, under each prior with this difference."""
     k, n_fixed, channels = design.n_regressors, design.n_fixed, design.n_channels
-    x, y, mapping = factor[:, :k], factor[:, k + channel], regressor_map(design)
+    x, y = factor[:, :k], factor[:, k + channel]
+    mapping = regressor_map(design) * design.scale[channel]
     polynomials = _simple_forecasts(design.order, season, difference)
     simple = np.zeros((len(polynomials), k))
     simple[:, n_fixed + channel :: channels] = polynomials

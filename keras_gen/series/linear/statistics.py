@@ -9,9 +9,11 @@ import pandas as pd
 
 from keras_gen import checks
 from keras_gen.io.large import joined
+from keras_gen.series.encoding import encoded_names
 from keras_gen.series.linear import least_squares
 from keras_gen.series.linear.least_squares import Design
 from keras_gen.series.panel import Panel
+from keras_gen.series.roles import listed
 
 MOST_GROWTH = 1.0001  # a step, of shrunk weights: a unit root, give or take rounding and averaging
 
@@ -79,11 +81,16 @@ def estimate(
     weights: np.ndarray,
     posterior: Posterior | None,
 ) -> Estimate:
-    schema, covariates = panel.schema, list[str]()
-    for key, size in (("covariates", schema.n_covariates), ("static", schema.n_static)):
-        names = np.atleast_1d(schema.columns.get(key, [])).tolist()
-        covariates += names or [f"{key.removesuffix('s')} {i}" for i in range(size)]
+    schema = panel.schema
+
+    def names(key: str, size: int) -> list[str]:
+        given = encoded_names(listed(schema.columns.get(key)), schema.categories)
+        return given or [f"{key.removesuffix('s')} {i}" for i in range(size)]
+
+    holidays = panel.spacing.effect_names if panel.spacing else []
+    covariates = names("covariates", schema.n_given) + holidays + names("static", schema.n_static)
     channels = [str(name) for name in panel.channels or [panel.series[0].name]]
+    channels += names("past_covariates", schema.n_past)
     correlations = residual_autocorrelations(design, panel, weights)
     return Estimate(weights, factor, n_rows, correlations, channels, covariates, posterior)
 
@@ -142,21 +149,34 @@ def regressor_map(design: Design) -> np.ndarray:
 def in_user_units(design: Design, weights: np.ndarray) -> np.ndarray:
     converted = regressor_map(design) @ weights * design.scale[: design.n_channels]
     converted[0] += design.centre[: design.n_channels] * design.intercept
+    if design.passing is not None:  # the lags leave out the effects about the covariates' centre
+        channels, timed = (
+            design.n_channels,
+            slice(design.n_channels, design.n_channels + len(design.passing)),
+        )
+        usual = design.effects(design.centre[timed] / design.scale[timed])
+        converted[0] += design.lag_matrices(weights).sum(axis=0) @ usual * design.scale[:channels]
     return converted
+
+
+def checked_inverse(design: Design, estimate: Estimate) -> np.ndarray:
+    """R⁻¹ of the regressors, for standard errors."""
+    k = design.n_regressors
+    inverse = least_squares.inverse_factor(estimate.factor, k)
+    if not estimate.posterior and np.trace(inverse @ estimate.factor[:k, :k]) < k - 0.5:
+        raise ValueError(
+            "The coefficients have no standard errors: a series or a covariate is constant, or "
+            "an exact combination of the others and their lags."
+        )
+    return inverse
 
 
 def summarise(design: Design, estimate: Estimate) -> Statistics:
     from scipy import special
 
     n, k, channels = estimate.n_rows, design.n_regressors, design.n_channels
-    inverse = least_squares.inverse_factor(estimate.factor, k)
-    posterior = estimate.posterior
+    inverse, posterior = checked_inverse(design, estimate), estimate.posterior
     n_parameters = posterior.n_parameters if posterior else k
-    if not posterior and np.trace(inverse @ estimate.factor[:k, :k]) < k - 0.5:
-        raise ValueError(
-            "The coefficients have no standard errors: a series or a covariate is constant, or "
-            "an exact combination of the others and their lags."
-        )
     scale = design.scale[:channels]
     products = least_squares.residual_products(estimate.factor, estimate.weights)
     products *= np.outer(scale, scale)

@@ -7,15 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_gen.io.large import joined
+from keras_gen.series.jumps import find_shift, without_spike
 from keras_gen.series.panel import Panel, Series
+from keras_gen.series.units import LOG_EVIDENCE, suits_logs
 
 LATEST = 2000  # values that decide on logs
-LOG_EVIDENCE = 1.0  # nats by which logs must win, as coefficients are easier to read in levels
-EXTREME_SHARE = 0.02  # of the values at each end are outside the range: fewer than one month in 12
-SPIKE_RANGES = 1.0  # a lone value is cut to so many ranges beyond the range
-LEAST_FOR_JUMPS = 20  # values: fewer say too little about what is usual
-SHIFT_RATIO = 3.0  # a change so many times any other is a shift of level,
-LEAST_AFTER_SHIFT = 3  # once so many values have followed it
 
 
 @dataclass(frozen=True)
@@ -25,7 +21,9 @@ class Transform:
 
     def logged(self, panel: Panel) -> np.ndarray:
         """`(series, channels)`: whether the regression is on logs."""
-        return np.array([self.logs or suits_logs(s.values, self.season) for s in panel.series])
+        return np.array(
+            [self.logs or channels_in_logs(s.values, self.season) for s in panel.series]
+        )
 
     def paddings(self, panel: Panel, order: int) -> np.ndarray:
         """Enough values before each series that all after its first season can be targets."""
@@ -58,14 +56,14 @@ class Transform:
             weights = 1.0 * np.isfinite(values).all(axis=1, keepdims=True)
             if series.weights is not None:
                 weights *= series.weights[span]
-            for channel, log in zip(values.T, logs):
-                known = np.isfinite(channel)
-                if log:
-                    channel[known] = _log(channel[known])
-                if robust:
-                    channel[known] = without_spikes(channel[known])
+            for channel in np.flatnonzero(logs):
+                known = np.isfinite(values[:, channel])
+                values[known, channel] = _log(values[known, channel])
+            values = without_spike(values.T).T if robust else values
+            for channel in values.T:
                 _fill(channel, self.season)
-                if robust and (shift := _shift(channel)) is not None:
+            for channel, shift in zip(values.T, find_shift(values.T)[0][:, 0]) if robust else []:
+                if shift:
                     _splice(channel, shift, self.season)
             rows = np.hstack([values, series.covariates[span], weights])
             if not start:
@@ -74,45 +72,13 @@ class Transform:
             start = span.stop
 
 
-def suits_logs(values: np.ndarray, season: int, least: float = LOG_EVIDENCE) -> list[bool]:
-    """For each channel, whether its changes are clearly likelier as ratios than as differences."""
-
-    def spread(changes: np.ndarray) -> float:
-        return np.abs(changes - np.median(changes)).mean() + 1e-300
-
-    def decide(x: np.ndarray) -> bool:
-        known = np.isfinite(x[season:] - x[:-season])
-        if (shift := _shift(x)) is not None:  # one change must not decide
-            known[max(shift - season, 0) : shift] = False
-        after, before = x[season:][known], x[:-season][known]
-        if len(after) < 2 or (x <= 0).any():
-            return False
-        in_logs = np.log(spread(np.log(after / before))) + np.log(after).mean()
-        return bool(len(after) * (np.log(spread(after - before)) - in_logs) > least)
-
-    return [decide(channel) for channel in np.asarray(values[-LATEST:], "float64").T]
-
-
-def without_spikes(values: np.ndarray) -> np.ndarray:
-    """Cuts each value that is far outside the range while its neighbours are not."""
-    if len(values) < LEAST_FOR_JUMPS:
-        return values
-    ranked, extreme = np.sort(values), 1 + int(EXTREME_SHARE * len(values))
-    low, high = ranked[extreme], ranked[-1 - extreme]
-    margin = SPIKE_RANGES * (high - low) or np.inf
-    cut = np.clip(values, low - margin, high + margin)
-    far = np.concatenate([[False], cut != values, [False]])
-    return np.where(far[:-2] | far[2:], values, cut)
-
-
-def _shift(values: np.ndarray) -> int | None:
-    """Where a new level begins, if one does."""
-    if len(values) < LEAST_FOR_JUMPS:
-        return None
-    changes = np.nan_to_num(np.abs(np.diff(values)))
-    second, first = np.argpartition(changes, -2)[-2:]
-    lone = changes[first] > SHIFT_RATIO * changes[second]
-    return int(first) + 1 if lone and len(changes) - first >= LEAST_AFTER_SHIFT else None
+def channels_in_logs(values: np.ndarray, season: int, least: float = LOG_EVIDENCE) -> list[bool]:
+    rows = without_spike(np.array(values[-LATEST:].T, "float64"))
+    starts = find_shift(rows)[0]
+    rows[(starts > 0) & (np.abs(np.arange(rows.shape[1]) + 0.5 - starts) < season)] = (
+        np.nan
+    )  # one change must not decide
+    return (suits_logs(rows, season, least)[:, 0] & ~(values[-LATEST:] <= 0).any(axis=0)).tolist()
 
 
 def _splice(values: np.ndarray, shift: int, season: int) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
+from keras_gen.series.masked import continued
 from keras_gen.series.panel import Panel, Schema
 from keras_gen.series.simulator import simulate
-from keras_gen.series.wavenet.context import CONTEXT, FURTHEST, periods_of
+from keras_gen.series.wavenet.context import CONTEXT, FURTHEST
 from keras_gen.series.wavenet.inputs import Histories, Origins, Setting
-from keras_gen.series.wavenet.masked import continued
 from keras_gen.series.windows import WindowDataset
 from keras_gen.training.batches import Batch, SeededDataset
 
@@ -111,18 +111,20 @@ class SimulatedDataset(SeededDataset):
 
         season = rng.choice(list(_SEASONS), p=[share for share, *_ in _SEASONS.values()])
         history = log_uniform(*((60, CONTEXT) if rng.random() < 0.1 else _SEASONS[season][1:]))
+        days = 0  # in a week of opening hours
         if not season:
             season = rng.choice(_OTHER_SEASONS)
             history = min(max(history, season * log_uniform(1, 6)), CONTEXT)
+            days = int(rng.integers(5, 8)) * (5 < season <= 30 and rng.random() < 0.5)
+            history = min(history * max(days // 2, 1), CONTEXT)
+        setting = Setting(Schema(), season, long_season=season * days)
         usual = int(np.clip(history // 4, 2 * SPAN, 96))
         horizon = log_uniform(usual, FURTHEST) if rng.random() < 0.25 else usual
         n_covariates = int(rng.integers(1, 4)) * (rng.random() < 0.1)
-        values, covariates = simulate(
-            rng, _ALIKE, history, horizon, periods_of(season), n_covariates
-        )
+        values, covariates = simulate(rng, _ALIKE, history, horizon, setting.periods, n_covariates)
 
         values, steps = values[..., None], draw_steps(rng, _ALIKE, SPAN, horizon)
-        setting, static = Setting(Schema(), season), np.zeros((_ALIKE, 0))
+        static = np.zeros((_ALIKE, 0))
         origins = Origins(setting, values[:, :history], covariates[:, :history], static, horizon)
         known, later = (continued(x[:, history:], steps) for x in (covariates, values))
         inputs, targets, observed = origins.example(steps, known, later, SPAN, self.reach)

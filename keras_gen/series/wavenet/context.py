@@ -1,14 +1,14 @@
 """All that the network sees of a history, whatever its length, season and scale.
 
-Each row is put in its own units, and loses its covariates' effects and its seasonal patterns.
-What is left is described by summaries, and continued by simple forecasts: the regressors.
+Each row is put in its own units, and loses its covariates' effects, a shift of level and its
+seasonal patterns. What is left is described by summaries, and continued by simple forecasts: the
+regressors.
 """
 
 import numpy as np
 
-from keras_gen.series.wavenet import seasonal, trend
-from keras_gen.series.wavenet.effects import Effects
-from keras_gen.series.wavenet.masked import (
+from keras_gen.series.jumps import find_shift
+from keras_gen.series.masked import (
     continued,
     fading,
     interpolated,
@@ -17,11 +17,14 @@ from keras_gen.series.wavenet.masked import (
     means,
     tail,
 )
+from keras_gen.series.wavenet import seasonal, trend
+from keras_gen.series.wavenet.effects import Effects, Splines
+from keras_gen.series.wavenet.intermittence import N_ESTIMATES, Intermittence
 from keras_gen.series.wavenet.units import Units
 
 CONTEXT = 2048  # values that are read, unless three long seasons are more
 N_REGRESSORS = trend.N_REGRESSORS + 2 * seasonal.N_REGRESSORS + 8
-N_SUMMARIES, N_STEP_FEATURES = 123, 15
+N_SUMMARIES, N_STEP_FEATURES = 127, 15 + N_ESTIMATES
 LARGEST = 1e3  # in units of noise: keeps one wild value from overflowing the network
 FURTHEST = 1024  # steps; the network was shown no forecast beyond
 
@@ -30,11 +33,11 @@ Periods = tuple[int, int]
 
 def periods_of(season: int) -> Periods:
     """The season, and the longer one that goes with it: a year to a week, a week to a day."""
-    return season, {5: 261, 7: 365}.get(season, 7 * season if season % 24 == 0 else 1)
+    return season, {5: 261, 6: 313, 7: 365}.get(season, 7 * season if season % 24 == 0 else 1)
 
 
-def context_length(season: int) -> int:
-    return max(CONTEXT, 3 * max(periods_of(season)))
+def context_length(periods: Periods) -> int:
+    return max(CONTEXT, 3 * max(periods))
 
 
 class Context:
@@ -57,11 +60,15 @@ class Context:
         units = self.units = Units(values, periods[0], as_counts)
         values = units.tamed
         x = np.where(known, units.forward(values), 0).astype("float32")
-        self._effects = Effects(x, known, covariates, periods[0], lag=1)
+        splines = Splines(covariates)
+        self._effects = Effects(x, known, splines, periods[0], lag=1)
         x, past = x - self._effects.past, np.arange(1 - x.shape[1], 1)[None]
         # What covariates explain from season to season, beyond that from step to step
-        self._slow = Effects(x, known, covariates, periods[0], lag=max(periods[0], 4))
-        raw, patterns = interpolated(x, known), []
+        self._slow = Effects(x, known, splines, periods[0], lag=max(periods[0], 4))
+        self._intermittence = Intermittence(units, periods[0])
+        start, shift = find_shift(np.where(known, x, np.nan))
+        age = x.shape[1] - start
+        raw, patterns = interpolated(x + shift * (past <= -age), known), []
         x = raw
         for period in periods:
             patterns.append(seasonal.pattern(x, known, period))
@@ -91,7 +98,8 @@ class Context:
         facts += [np.log(np.maximum(span, 1)) - 4, 3 / np.maximum(span, 1)]
         facts += [3 - 3 * mean(known.astype("float32"), inside), still.mean(axis=1, keepdims=True)]
         facts += [np.log(units.unit * self.noise) * (units.logs | units.counts) / 2]
-        facts += [log_size(rough / self.noise), *effects]
+        facts += [units.intermittent, np.sign(shift), np.arcsinh(np.abs(shift) / self.noise)]
+        facts += [(shift != 0) * 3 / np.sqrt(age), log_size(rough / self.noise), *effects]
         parts = [*facts, self.trend.summary, *(season.summary for season in self._seasons)]
         self.summary = np.hstack(parts, dtype="float32")
 
@@ -104,11 +112,18 @@ class Context:
         """Later values, on the scale of `adjusted`."""
         return self.units.forward(values) / self.noise - baseline
 
-    def backward(self, x: np.ndarray, baseline: np.ndarray, whole: bool) -> np.ndarray:
-        """`(rows, paths, steps)` on the scale of `adjusted`, in the user's units."""
+    def backward(self, x: np.ndarray, baseline: np.ndarray, marked: bool) -> np.ndarray:
+        """`(rows, paths, steps)` on the scale of `adjusted`, in the user's units.
+
+        If `marked`, an intermittent row is zero where it is -inf, and nowhere else.
+        """
         z = (x + baseline[:, None]) * self.noise[..., None].astype("float64")
-        values, counts = self.units.backward(z.reshape(len(x), -1)), self.units.counts[:, 0] & whole
-        values[counts] = np.abs(np.round(np.maximum(values[counts], 0)))
+        values = self.units.backward(z.reshape(len(x), -1))
+        if marked:
+            rows, counts = self.units.intermittent[:, 0], self.units.counts[:, 0]
+            positive = np.maximum(values[rows], self.units.least_positive[rows])
+            values[rows] = positive * np.isfinite(values[rows])
+            values[counts] = np.round(values[counts])
         return values.reshape(x.shape)
 
     def ahead(self, steps: np.ndarray, covariates: np.ndarray) -> dict[str, np.ndarray]:
@@ -125,9 +140,10 @@ class Context:
         regressors = np.dstack([trends, *seasons, floor, effects, typical])
         near = np.minimum(steps, FURTHEST)
         distance = [np.log(near) - 2, 2 / near, np.arcsinh(near / np.maximum(self._span, 1))]
+        features = [np.clip(np.log(spreads), -4, 4), *places]
         inputs = {
             "regressors": np.clip(regressors, -LARGEST, LARGEST),
-            "step": np.dstack([*distance, np.clip(np.log(spreads), -4, 4), *places]),
+            "step": np.dstack([*distance, *features, self._intermittence.estimates(steps)]),
             "spreads": spreads,
             "zero": np.clip(zero, -1e9, 1e9),
         }

@@ -5,17 +5,17 @@ more: the values of a step are those quantiles, and the draws only decide which 
 """
 
 from collections.abc import Callable, Iterator
-from statistics import NormalDist
 
 import numpy as np
 from keras import ops
 
 from keras_gen.backend.compiling import Function, Tensor, to_numpy
 from keras_gen.backend.tiles import for_each_tile, padded
+from keras_gen.series.comovement import SharedNoise
 from keras_gen.series.wavenet.inputs import Histories, Origins
+from keras_gen.series.wavenet.marginals import Marginals
 from keras_gen.series.wavenet.network import (
     N_LAGS,
-    SCORES,
     Network,
     median_and_spread,
     position_inputs,
@@ -24,7 +24,7 @@ from keras_gen.series.wavenet.network import (
 LEAST_PATHS = 32  # that are anchored together; fewer would have no tails
 # Rows at a call, few and many. They are the same everywhere, so that a seed gives the same paths.
 _SERIES, _STEPS, _PATHS = (1, 32), (64, 512), (128, 3200)
-_STEPS_AT_ONCE = 64
+_STEPS_AT_ONCE, _VALUES_AT_ONCE = 64, 2**19
 _MEAN_OF = 100  # quantiles, as in a forecast
 _AHEAD = ("regressors", "step", "spreads", "known")
 _AT = (
@@ -72,7 +72,7 @@ class Generator:
         return [code, condition, *memory]
 
     def _decode(self, code: Tensor, recent: Tensor, level: Tensor, *ahead: Tensor) -> list:
-        return [self.network.quantiles(code, recent, level, dict(zip(_AHEAD, ahead)))]
+        return list(self.network.quantiles(code, recent, level, dict(zip(_AHEAD, ahead))))
 
     def _step(
         self,
@@ -102,10 +102,14 @@ class Generator:
         )
         return [self.network.head.transport(parameters, noise), *now]
 
+    def _start(self, origins: Origins) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+        history = origins.history(self.network.reach)
+        return history, self.encode(*(history[k] for k in ("summary", "recent", "seen", "level")))
+
     def _ahead(
         self, origins: Origins, history: dict, code: np.ndarray, future: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each step: its quantiles `(series, 1, channels, SCORES)`, and where zero lies."""
+    ) -> Iterator[Marginals]:
+        """For some steps at a time."""
         for start in range(0, future.shape[1], _STEPS_AT_ONCE):
             covariates = future[:, start : start + _STEPS_AT_ONCE]
             n_series, n_steps = covariates.shape[:2]
@@ -120,28 +124,34 @@ class Generator:
                 ahead[name].reshape(n_series * n_steps, 1, *ahead[name].shape[2:])
                 for name in _AHEAD
             )
-            quantiles = self.decode(*shared, *each)[0].reshape(n_series, n_steps, -1, len(SCORES))
-            for step in range(n_steps):
-                yield quantiles[:, step, None], ahead["zero"][:, step, None]
+            quantiles, logs = (
+                x.reshape(n_series, n_steps, *x.shape[2:]) for x in self.decode(*shared, *each)
+            )
+            units = origins.context.units
+            odds = np.where(origins.batch(units.intermittent), logs[..., 0], -np.inf)
+            one = (
+                origins.batch(units.intermittent & units.counts) / history["unit"]
+                + 0 * logs[..., 1]
+            )
+            yield Marginals(quantiles, odds, np.exp(logs[..., 1]), ahead["zero"], one)
+
+    def _marginals(self, origins: Origins, future: np.ndarray, n: int) -> np.ndarray:
+        """Like `_run` with anchored draws, but each step's values are in order."""
+        history, (code, *_) = self._start(origins)
+        parts = [steps.values(n) for steps in self._ahead(origins, history, code, future)]
+        return origins.backward(np.concatenate(parts, axis=2), future, marked=True)
 
     def _run(
         self,
         origins: Origins,
         future: np.ndarray,
         n_paths: int,
-        choose: Callable[..., np.ndarray],
+        choose: Callable[[int, np.ndarray, Marginals], np.ndarray],
         rng: np.random.Generator,
-        whole: bool = True,
     ) -> np.ndarray:
-        """`choose(parameters, quantiles)` gives each step's `(series, paths, channels)` values.
-
-        With `whole`, those of counts are rounded.
-        """
+        """`choose(step, parameters, marginals)` gives `(series, paths, channels)` values."""
         network, (n_series, horizon, _) = self.network, future.shape
-        history = origins.history(network.reach)
-        code, condition, *memory = self.encode(
-            *(history[k] for k in ("summary", "recent", "seen", "level"))
-        )
+        history, (code, condition, *memory) = self._start(origins)
 
         def each_path(x: np.ndarray) -> np.ndarray:
             return np.repeat(x, n_paths, axis=0)
@@ -154,8 +164,10 @@ class Generator:
         at["before"][:], at["latest"][:] = history["recent"][:, -2:-1], history["recent"][:, -1:]
         flags = each_path(np.stack([history["seen"][:, -1:], 0 * history["level"]], axis=-1))
         paths = np.empty((n_series, n_paths, horizon, origins.channels), "float32")
-        for t, (quantiles, zero) in enumerate(self._ahead(origins, history, code, future)):
-            median, spread = median_and_spread(quantiles, np)
+        steps = (one for some in self._ahead(origins, history, code, future) for one in some)
+        for t, marginals in enumerate(steps):
+            median, spread = median_and_spread(marginals.quantiles, np)
+            zero = marginals.zero
             if t == 0:
                 at["first_spread"][:] = at["spread"][:] = spread
             at["median"][:], at["next_spread"][:], at["offset"][:] = median, spread, -zero
@@ -166,18 +178,15 @@ class Generator:
             parameters, *now = self.step(errors, scalars, flags, noise, condition, *earlier)
             for ring, h in zip(rings, now):
                 ring[t % len(ring)] = h
-            values = paths[:, :, t] = choose(
-                parameters.reshape(n_series, n_paths, *parameters.shape[2:]), quantiles
-            )
+            parameters = parameters.reshape(n_series, n_paths, *parameters.shape[2:])
+            values = paths[:, :, t] = choose(t, parameters, marginals)
+            values = np.where(np.isneginf(values), zero, values)
             errors = np.concatenate(
                 [(values - median).reshape(*shape, 1), errors[..., :-1]], axis=-1
             )
             at["before"][:], at["latest"][:], at["spread"][:] = at["latest"], values, spread
             flags = np.ones_like(flags)
-        steps = np.tile(np.arange(1, horizon + 1), (n_series, 1))
-        rows = np.moveaxis(paths, 3, 1).reshape(-1, n_paths, horizon)
-        values = origins.context.backward(rows, origins.baseline(steps, future), whole)
-        return np.moveaxis(values.reshape(n_series, -1, n_paths, horizon), 1, 3)
+        return paths
 
     def paths(
         self,
@@ -186,71 +195,83 @@ class Generator:
         n_paths: int,
         anchored: bool,
         rng: np.random.Generator,
+        common: int | None = None,
     ) -> np.ndarray:
-        """`(series, n_paths, horizon, channels)` after the end of each series."""
-        (n_series, horizon, _), panel, head = future.shape, histories.panel, self.network.head
-        n_drawn, seed = max(n_paths, LEAST_PATHS * anchored), rng.integers(2**63)
-        order, spaced = np.argsort(panel.lengths, kind="stable"), _evenly_spaced(n_drawn)
-        result = np.empty((n_series, n_paths, horizon, panel.schema.n_channels))
+        """`(series, n_paths, horizon, channels)` after the ends; `common` is `SharedNoise`'s."""
+        panel, head, n_drawn = (
+            histories.panel,
+            self.network.head,
+            max(n_paths, LEAST_PATHS * anchored),
+        )
+        noise, seed = (
+            SharedNoise(panel, histories.setting.season, n_drawn, rng, common),
+            int(rng.integers(2**63)),
+        )
 
-        def generate(tile: slice) -> None:
-            which, rng = order[tile], np.random.default_rng([seed, tile.start])
+        def draw(which: np.ndarray, origins: Origins, tile: int) -> np.ndarray:
+            rng = np.random.default_rng([seed, tile])
+            scores = noise.scores(which, rng)
 
-            def choose(parameters: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-                draws = head.draw(parameters, rng)
-                return (
-                    _anchored(draws, quantiles, spaced) if anchored else _bounded(draws, quantiles)
-                )
+            def choose(step: int, parameters: np.ndarray, marginals: Marginals) -> np.ndarray:
+                if anchored:
+                    return marginals.in_order_of(head.draw_at(parameters, scores(step), rng))
+                if len(panel.series) == 1 and common is None:
+                    return marginals.bound(head.draw(parameters, rng))
+                return marginals.bound(head.draw_at(parameters, scores(step), rng))
 
-            origins = histories.until(which, panel.lengths[which], horizon)
-            result[which] = self._run(origins, future[which], n_drawn, choose, rng)[:, :n_paths]
+            paths = self._run(origins, future[which], n_drawn, choose, rng)[:, :n_paths]
+            values = origins.backward(paths, future[which], marked=anchored)
+            counts = origins.batch(origins.context.units.counts)[:, None]
+            return np.where(counts, np.abs(np.round(np.maximum(values, 0))), values)
 
-        for_each_tile(generate, n_series, max(_PATHS[1] // (n_drawn * result.shape[3]), 1))
-        return result
+        return _by_tiles(draw, histories, future, n_paths, _PATHS[1] // n_drawn)
+
+    def marginals(self, histories: Histories, future: np.ndarray, n: int) -> np.ndarray:
+        """The values of anchored `paths`, without the work of finding which path has which."""
+
+        def spread(which: np.ndarray, origins: Origins, _: int) -> np.ndarray:
+            return self._marginals(origins, future[which], n)
+
+        size = min(_VALUES_AT_ONCE // (n * future.shape[1]), 4 * _SERIES[1])
+        return _by_tiles(spread, histories, future, n, size)
 
     def means(self, histories: Histories, anchored: bool) -> np.ndarray:
         """`(values of all series, channels)`: after each, the expected value of the next."""
         lengths, head = histories.panel.lengths, self.network.head
         which = np.repeat(np.arange(len(lengths)), lengths)
         stops = np.concatenate([np.arange(1, n + 1) for n in lengths])
-        result, order = np.empty((len(which), histories.panel.schema.n_channels)), stops.argsort()
-
-        spaced = _evenly_spaced(_MEAN_OF)
-
-        def choose(parameters: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-            return spaced @ quantiles[:, 0].mT if anchored else head.mean(parameters)
+        result, order = np.empty((len(which), histories.channels)), stops.argsort()
 
         def predict(tile: slice) -> None:
             rows, rng = order[tile], np.random.default_rng(0)
             origins = histories.until(which[rows], stops[rows], 1)
             future = histories.covariates.windows(which[rows], stops[rows], 1)
-            n = _MEAN_OF if anchored else 1
-            result[rows] = self._run(origins, future, n, choose, rng, whole=anchored).mean(
-                axis=(1, 2)
-            )
+            if anchored:
+                values = self._marginals(origins, future, _MEAN_OF)
+            else:
+                means = self._run(origins, future, 1, lambda _, p, __: head.mean(p), rng)
+                values = origins.backward(means, future, marked=False)
+            result[rows] = values.mean(axis=(1, 2))
 
         for_each_tile(predict, len(which), 4 * _SERIES[1])
         return result
 
 
-def _anchored(draws: np.ndarray, quantiles: np.ndarray, spaced: np.ndarray) -> np.ndarray:
-    """Evenly spaced quantiles in the order of the `(series, paths, channels)` draws."""
-    values = np.empty(draws.shape, "float32")
-    np.put_along_axis(values, draws.argsort(axis=1), spaced @ quantiles[:, 0].mT, axis=1)
-    return values
+def _by_tiles(
+    work: Callable[[np.ndarray, Origins, int], np.ndarray],
+    histories: Histories,
+    future: np.ndarray,
+    n_paths: int,
+    n_rows: int,
+) -> np.ndarray:
+    """`work` on series of like lengths, with about `n_rows` channels in all."""
+    (n_series, horizon, _), lengths = future.shape, histories.panel.lengths
+    order = np.argsort(lengths, kind="stable")
+    result = np.empty((n_series, n_paths, horizon, histories.channels))
 
+    def run(tile: slice) -> None:
+        which = order[tile]
+        result[which] = work(which, histories.until(which, lengths[which], horizon), tile.start)
 
-def _bounded(draws: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """No further out than twice the outermost quantiles."""
-    median = quantiles[..., len(SCORES) // 2]
-    return np.clip(draws, *(2 * quantiles[..., end] - median for end in (0, -1)))
-
-
-def _evenly_spaced(n: int) -> np.ndarray:
-    """`(n, SCORES)`: from the network's quantiles to the middles of `n` equal shares."""
-    scores = np.array([NormalDist().inv_cdf((i + 0.5) / n) for i in range(n)])
-    places = (scores - SCORES[0]) / (SCORES[1] - SCORES[0])
-    below = np.clip(places.astype(int), 0, len(SCORES) - 2)
-    weights, share = np.zeros((n, len(SCORES)), "float32"), places - below
-    weights[np.arange(n), below], weights[np.arange(n), below + 1] = 1 - share, share
-    return weights
+    for_each_tile(run, n_series, max(n_rows // histories.channels, 1))
+    return result

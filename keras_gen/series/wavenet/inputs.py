@@ -1,16 +1,14 @@
 """From windows of series to the network's inputs, for training and for forecasting alike."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from keras_gen.series.masked import mean, tail
 from keras_gen.series.panel import Packed, Panel, Schema
-from keras_gen.series.wavenet.context import LARGEST, Context, context_length, periods_of
-from keras_gen.series.wavenet.masked import mean, tail
+from keras_gen.series.wavenet.context import LARGEST, Context, Periods, context_length, periods_of
 from keras_gen.series.wavenet.units import Units
 
-_DESCRIBED_AT_ONCE = 256
 _RECENT_COVARIATES = 28  # steps, whose mean a covariate is compared with
 
 
@@ -23,6 +21,11 @@ class Setting:
     # Of the covariates, then of the static ones. They are empty where no effects are learned.
     centre: np.ndarray = field(default_factory=lambda: np.zeros(0))
     scale: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    long_season: int | None = None  # if not the usual one, as in a week of opening hours
+
+    @property
+    def periods(self) -> Periods:
+        return (self.season, self.long_season) if self.long_season else periods_of(self.season)
 
     @property
     def n_known(self) -> int:
@@ -43,9 +46,8 @@ class Origins:
     ) -> None:
         self.setting, self.channels = setting, values.shape[2]
         self._static, self._latest = static, covariates[:, -_RECENT_COVARIATES:].swapaxes(1, 2)
-        periods = periods_of(setting.season)
         self.context = Context(
-            self.rows(values), self._each(covariates), periods, horizon, as_counts
+            self.rows(values), self._each(covariates), setting.periods, horizon, as_counts
         )
 
     def rows(self, x: np.ndarray) -> np.ndarray:
@@ -80,6 +82,14 @@ class Origins:
     def baseline(self, steps: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         return self.context.baseline(self._each(steps), self._each(covariates))
 
+    def backward(self, x: np.ndarray, future: np.ndarray, marked: bool) -> np.ndarray:
+        """`(batch, paths, steps, channels)` from the first step on, as in `Context.backward`."""
+        n, n_paths, horizon, _ = x.shape
+        baseline = self.baseline(np.tile(np.arange(1, horizon + 1), (n, 1)), future)
+        rows = np.moveaxis(x, 3, 1).reshape(-1, n_paths, horizon)
+        values = self.context.backward(rows, baseline, marked)
+        return np.moveaxis(values.reshape(n, -1, n_paths, horizon), 1, 3)
+
     def _known(self, covariates: np.ndarray) -> np.ndarray:
         """For effects that series share: covariates against their past, or without it the mean."""
         setting, (*shape, n) = self.setting, covariates.shape
@@ -112,6 +122,10 @@ class Origins:
         )
         inputs = {**self.history(reach), **self.ahead(steps, covariates)}
         inputs.update(values=targets[:, :span], observed=observed[:, :span].astype("float32"))
+        judged = (observed & self.batch(self.context.units.intermittent)).astype("float32")
+        inputs["is_zero"] = np.where(later == 0, judged, -judged)  # 0 where that is not asked
+        counted = judged * self.batch(self.context.units.counts) * later > 0
+        inputs["excess"] = np.where(counted, np.minimum(later - 1, 1e6), -1).astype("float32")
         return inputs | {"linked": np.ones((len(steps), 1, 1, 1), "float32")}, targets, observed
 
 
@@ -120,14 +134,14 @@ class Histories:
 
     def __init__(self, setting: Setting, panel: Panel, as_counts: bool) -> None:
         self.setting, self.panel, self.as_counts = setting, panel, as_counts
-        self.values = panel.packed
+        self.values, self.channels = panel.packed, panel.schema.n_channels
         self.covariates = Packed.of([series.covariates for series in panel.series])
 
     def until(
         self, which: np.ndarray, stops: np.ndarray, horizon: int, hidden: np.ndarray | None = None
     ) -> Origins:
         """Of the series `which`, before `stops`. Where `hidden`, past covariates are left out."""
-        most = context_length(self.setting.season)
+        most = context_length(self.setting.periods)
         length = int(np.clip(np.minimum(stops, self.values.lengths[which]).max(), 1, most))
         values, covariates = (
             x.windows(which, stops - length, length) for x in (self.values, self.covariates)
@@ -138,17 +152,13 @@ class Histories:
             self.setting, values, covariates, self.panel.static[which], horizon, self.as_counts
         )
 
-    def count_kinds(self) -> dict[str, int]:
-        """How many channels of series are forecast in logs, as counts and in levels."""
-        lengths, kinds = self.values.lengths, Counter[str]()
-        for which in np.array_split(lengths.argsort(), -(-len(lengths) // _DESCRIBED_AT_ONCE)):
-            values = self.values.windows(
-                which, lengths[which] - lengths[which[-1]], lengths[which[-1]]
-            )
-            units = Units(np.concatenate(values.mT), self.setting.season, self.as_counts)
-            kinds.update(
-                np.select([units.logs, units.counts], ["in logs", "as counts"], "in levels")
-                .ravel()
-                .tolist()
-            )
-        return dict(sorted(kinds.items()))
+    def kinds(self) -> list[str]:
+        """Whether each channel of each series is forecast in logs, as counts or in levels."""
+        lengths = self.values.lengths
+        values = self.values.windows(
+            np.arange(len(lengths)), lengths - lengths.max(), lengths.max()
+        )
+        units = Units(np.concatenate(values.mT), self.setting.season, self.as_counts)
+        return np.select([units.logs, units.counts], ["in logs", "as counts"], "in levels")[
+            :, 0
+        ].tolist()

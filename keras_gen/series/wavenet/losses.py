@@ -6,6 +6,7 @@ import numpy as np
 from keras import ops
 
 from keras_gen.backend.compiling import Tensor
+from keras_gen.series.wavenet.intermittence import USUAL_MIX
 from keras_gen.series.wavenet.network import DENSITY, SCORES, median_and_spread
 
 LEVELS = np.array([NormalDist().cdf(score) for score in SCORES], "float32")
@@ -24,3 +25,12 @@ def quantile_loss(y: Tensor, quantiles: Tensor) -> Tensor:
     errors = errors - ops.stop_gradient(errors - ops.clip(errors, -_FURTHEST, _FURTHEST))
     pinball = ops.maximum(ops.multiply(LEVELS, errors), ops.multiply(LEVELS - 1, errors))
     return ops.sum(ops.multiply(pinball, _WEIGHTS), axis=-1) / _PER_SPREAD + ops.log(spread)
+
+
+def intermittence_loss(inputs: dict[str, Tensor], logs: Tensor) -> Tensor:
+    """The cross-entropy of zero or not, plus the Poisson loss of a count's excess over 1."""
+    is_zero, excess, (odds, size) = inputs["is_zero"], inputs["excess"], ops.unstack(logs, axis=-1)
+    usual = inputs["step"][..., -len(USUAL_MIX)]
+    weight = ops.cast(excess >= 0, "float32") * ops.sigmoid(-usual)  # so large counts weigh alike
+    poisson = weight * ops.exp(size) - ops.minimum(excess * weight, _FURTHEST) * (size - usual)
+    return ops.abs(is_zero) * ops.softplus(-is_zero * odds) + poisson

@@ -16,6 +16,7 @@ from keras_gen.layers import Head, WaveNetBlock
 from keras_gen.layers.initializers import dense, weight
 from keras_gen.seeds import next_seed
 from keras_gen.series.wavenet.context import N_REGRESSORS, N_STEP_FEATURES, N_SUMMARIES
+from keras_gen.series.wavenet.intermittence import N_ESTIMATES, USUAL_MIX
 
 SCORES = np.linspace(-3.2, 3.2, 17)  # the quantiles that are given, as normal scores
 DENSITY = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
@@ -60,7 +61,7 @@ class Network(keras.Layer):
         ]
         self.of_step = layer(N_REGRESSORS + N_STEP_FEATURES, _WIDTH, use_bias=False)
         self.decoder = [layer(_WIDTH, _WIDTH) for _ in range(2)]
-        self.to_quantiles = output(_WIDTH, N_REGRESSORS + len(SCORES) + 1)
+        self.to_quantiles = output(_WIDTH, N_REGRESSORS + N_ESTIMATES + len(SCORES) + 3)
 
         self.first = layer(_N_INPUTS, n_units, use_bias=False)
         self.condition = layer(_WIDTH, n_units, gain=0.5)
@@ -128,8 +129,13 @@ class Network(keras.Layer):
         zero = ops.zeros_like(recent[:, 1:])
         return position_inputs(recent[:, 1:], recent[:, :-1], level, seen[:, 1:], zero, zero, zero)
 
-    def quantiles(self, code: Tensor, recent: Tensor, level: Tensor, ahead: dict) -> Tensor:
-        """At `SCORES`, for each step that `ahead` describes. The median is a mix of regressors."""
+    def quantiles(
+        self, code: Tensor, recent: Tensor, level: Tensor, ahead: dict
+    ) -> tuple[Tensor, Tensor]:
+        """For each step of `ahead`: those at `SCORES`, and the two logs of `Intermittence`.
+
+        The median is a mix of the regressors, and each log is a mix of its simple estimates.
+        """
         regressors, spreads = ahead["regressors"], ahead["spreads"]
         typical = ops.sqrt(spreads[..., :1] * spreads[..., 1:])
         features = ops.concatenate([soft_root(regressors / typical), ahead["step"]], axis=-1)
@@ -149,15 +155,16 @@ class Network(keras.Layer):
             h = h + _float(layer(ops.silu(h)))
         h = ops.silu(h)
         h = h * ops.rsqrt(1 + ops.mean(h * h, axis=-1, keepdims=True) / 9)  # bounds the outputs
-        mix, gains, gaps = ops.split(
-            self.to_quantiles(h), [N_REGRESSORS, N_REGRESSORS + 2], axis=-1
-        )
+        ends = np.cumsum([N_REGRESSORS, 2, N_ESTIMATES, 2]).tolist()
+        mix, gains, shares, logs, gaps = ops.split(self.to_quantiles(h), ends, axis=-1)
+        terms = ops.add(shares / 8, np.tile(USUAL_MIX, 2)) * ahead["step"][..., -N_ESTIMATES:]
+        logs = logs / 2 + ops.matmul(terms, np.eye(2, dtype="float32").repeat(len(USUAL_MIX), 0))
         median = median + ops.sum(mix * regressors, axis=-1) / 4
         scale = ops.sqrt(
             ops.sum(ops.square(spreads * ops.exp(ops.clip(gains, -9, 9))), axis=-1) / 2
         )
         offsets = ops.matmul(ops.exp(ops.clip(gaps, -9, 6)), _FROM_GAPS)
-        return median[..., None] + scale[..., None] * offsets
+        return median[..., None] + scale[..., None] * offsets, ops.clip(logs, -15, 15)
 
     # Along a path
 
@@ -205,10 +212,10 @@ class Network(keras.Layer):
     # Both, on a training batch
 
     def call(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The `"quantiles"` of all steps, and the head's `"parameters"` of the first ones."""
+        """Each step's `"quantiles"` and `"intermittence"`; the head's first `"parameters"`."""
         recent, seen, level = inputs["recent"], inputs["seen"], inputs["level"]
         code, condition, _ = self.encode(inputs["summary"], recent, seen, level, inputs["linked"])
-        quantiles = self.quantiles(code, recent, level, inputs)
+        quantiles, intermittence = self.quantiles(code, recent, level, inputs)
         span, observed = inputs["values"].shape[1], inputs["observed"]
         median, spread = map(ops.stop_gradient, median_and_spread(quantiles[:, :span]))
         errors, first = (inputs["values"] - median) * observed, spread[:, :1]
@@ -232,6 +239,7 @@ class Network(keras.Layer):
         state = self.convolve(sequence, condition, self.window_taps)
         return {
             "quantiles": quantiles,
+            "intermittence": intermittence,
             "parameters": self.next_value(state, ops.stack(lags, -1), at),
         }
 

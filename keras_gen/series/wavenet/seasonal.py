@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_gen.series.wavenet.masked import continued, log_size, mean, tail
+from keras_gen.series.masked import continued, log_size, mean, tail
 
 DECAYS = (0.02, 0.5, 0.75, 0.9, 1.0)  # from one cycle to the one before, in the other profiles
 N_REGRESSORS, N_SUMMARIES = len(DECAYS) + 11, 2 * len(DECAYS) + 9

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_gen.series.wavenet.masked import fading, log_size, mean, means, tail
+from keras_gen.series.masked import fading, log_size, mean, means, tail
 
 # Half-lives, in steps
 LEVELS = (1, 2, 4, 8, 16, 64, np.inf)
