@@ -125,7 +125,7 @@ def test_a_file_without_a_header_loses_no_row(read):
         ("d\nMar 01\nMar 02\n", "--dates my", {"dates": "my"}, T("2001-03-01")),
         ("d\nMar 01\nMar 02\n", "d=category", {"types": {"d": "category"}}, "Mar 01"),
         ("a b\n100 200\n300 400\n", "--delimiter ' '", {"delimiter": " "}, 100),
-        ("a b\n100 200\n300 400\n", "--delimiter ,", {"delimiter": ","}, 100200),
+        ("a b\n100 200\n300 400\n", "--delimiter none", {"delimiter": "none"}, 100200),
         ("a,b\n12%,x\n0.15,y\n", "line 3 has '0.15'", {"types": {"a": "category"}}, "12%"),
         ("a,b\n$5,x\n€5,y\n", "line 3 has '€5'", {"types": {"a": "category"}}, "$5"),
         ('a,b\n"Hi" she said,1\nx,2\n', "--quote none", {"quote": "none"}, '"Hi" she said'),

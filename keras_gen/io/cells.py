@@ -94,6 +94,10 @@ def to_frame(columns: list[Array], names: list) -> pd.DataFrame:
     return frame
 
 
+def to_series(values: Array, like: pd.Series) -> pd.Series:
+    return to_frame([values], [0])[0].set_axis(like.index).rename(like.name)
+
+
 def plain_column(column: pd.Series) -> pd.Series:
     """Arrow's types, decimals, `date` objects and dateutil's zones as pandas' usual types."""
     objects = column.dtype == object and pd.api.types.infer_dtype(column) in ("decimal", "date")
@@ -105,4 +109,4 @@ def plain_column(column: pd.Series) -> pd.Series:
     elif pa.types.is_decimal(values.type):  # through text, which rounds correctly
         text = values.cast(pa.string())
         values = text.cast(pa.float64()) if (whole := cast(text, pa.int64())) is None else whole
-    return to_frame([values], [0])[0].set_axis(column.index).rename(column.name)
+    return to_series(values, column)

@@ -21,15 +21,14 @@ from keras_gen.io.cells import (
     matches,
     plain_column,
     some,
-    to_frame,
+    to_series,
 )
 from keras_gen.io.dates import DATE, are_serials, dates_of_numbers, dates_of_text
-from keras_gen.io.numbers import NUMBER, Marks, are_codes, parse_numbers, whole_numbers
+from keras_gen.io.numbers import NUMBER, Marks, are_codes, parse_numbers, plain_numbers
+from keras_gen.io.times import times_of_numbers
 from keras_gen.io.writing import unguarded
-from keras_gen.io.years import dates_of_years
 
 KINDS = ("number", "integer", "category", "boolean", "date", "identifier", "ignore")
-NUMERIC = (None, "number", "integer")
 # Among words, "Na", "None" and "-" may well be answers; among numbers and dates they are not.
 _GAPS_IN_WORDS = {"", "NA", "N/A", "n/a", "n.a.", "NaN", "nan", "NaT", "NULL", "null", "#N/A"}
 _GAPS_IN_WORDS |= {"<NA>", "\\N"}
@@ -39,8 +38,9 @@ GAPS = {
     for spelling in (gap, gap.lower(), gap.upper(), gap.capitalize())
 }
 _TRUE, _FALSE = ("true", "yes", "y", "t", "1"), ("false", "no", "n", "f", "0")
+_NUMERIC = (pa.int64(), pa.float64())
 _SAMPLE = 400
-_MAY_BE_DATA = re.compile(r"(?i)[^a-z]|q\d|inf|[a-z]{3,9}\W+(\d|[a-z]{3,9}\W+\d)")
+_NAMED_DATE = re.compile(r"(?i)(?<![a-z])(?<!to.)date(?![a-z])")  # but not "sales to date"
 
 
 def kind_of_cell(cell: str) -> str:
@@ -52,9 +52,9 @@ def kind_of_cell(cell: str) -> str:
     # The usual cases first, since the full patterns take 10 ms to compile.
     if cell.removeprefix("-").replace(".", "", 1).isdigit():
         return "number"
-    if not _MAY_BE_DATA.match(cell):
+    if not re.match(r"(?i)[^a-z]|q\d|inf|[a-z]{3,9}\W+(\d|[a-z]{3,9}\W+\d)", cell):
         return "word"
-    if re.fullmatch(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?", cell):
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", cell):
         return "date"
     if re.fullmatch(NUMBER, cell):
         return "number"
@@ -63,43 +63,59 @@ def kind_of_cell(cell: str) -> str:
 
 def interpret(column: pd.Series, kind: str | None = None) -> pd.Series:
     """A column of text as numbers, booleans, dates or text, just as a file's would be read."""
-    values = convert(Cells.of(column), kind, Marks(), None)
-    return to_frame([values], [0])[0].set_axis(column.index).rename(column.name)
+    return to_series(convert(Cells.of(column), kind, Marks(), None), column)
+
+
+def as_times(column: pd.Series) -> pd.Index:
+    """A time column as dates or whole numbers."""
+    if column.dtype.kind not in "Miuf":  # times recur, so each is read once
+        rows, values = pd.factorize(column, use_na_sentinel=False)
+        known = plain_column(pd.Series(np.asarray(values), name=column.name).infer_objects())
+        if isinstance(known.dtype, pd.PeriodDtype):
+            known = known.dt.to_timestamp()
+        elif known.dtype.kind not in "Miuf":
+            cells = replace(Cells.of(known), place=lambda i: f"row {(rows == i).argmax() + 1}")
+            kind = "date" if cast(cells.text, pa.float64()) is None else "number"
+            known = to_series(convert(cells, kind, Marks(), None), known)
+        column = known.take(rows)
+    column = plain_column(column)
+    return pd.DatetimeIndex(column) if column.dtype.kind == "M" else times_of_numbers(column)
 
 
 def convert(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:
     """`kind` overrides what is inferred; `order` is that of day, month and year."""
-    if (values := _plain(cells.text, kind)) is None:
-        values = _converted(cells, kind, marks, order)
-    named_date = re.search(r"(^|[\W_])date($|[\W_])", str(cells.name), re.I)
-    if named_date and kind is None and values.type in (pa.int64(), pa.float64()):
+    if (values := _plain(cells, kind, marks)) is None:
+        values = _tidied(cells, kind, marks, order)
+    if kind is None and values.type in _NUMERIC and _NAMED_DATE.search(str(cells.name)):
         numbers = values.to_pandas()
         return pa.array(dates_of_numbers(numbers)) if are_serials(numbers) else values
     return values
 
 
-def _plain(text: Array, kind: str | None) -> Array | None:
-    """What Arrow reads in every cell, with nothing to tidy or to decide."""
-    if text.type == pa.float64():
+def _plain(cells: Cells, kind: str | None, marks: Marks) -> Array | None:
+    """What Arrow reads in every cell. Most columns need no sample and no search for gaps."""
+    if (text := cells.text).type == pa.float64():
+        cells.require("finite numbers", text, pc.invert(pc.is_inf(text)))
         return text
-    values = whole_numbers(text) if kind in NUMERIC else None
+    if kind in (None, "number", "integer") and (numbers := plain_numbers(text, marks)) is not None:
+        return None if kind is None and are_codes(text) else numbers
     for plain, arrow_type in (("date", pa.timestamp("us")), ("boolean", pa.bool_())):
-        if values is None and kind in (None, plain):
-            values = cast(text, arrow_type)
-    return values
+        if kind in (None, plain) and (values := cast(text, arrow_type)) is not None:
+            return values
+    return None
 
 
-def _converted(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:
+def _tidied(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:
     text = cells.text
     if byte_range(text)[0] <= ord(" "):
         text = pc.ascii_trim(text, " \t\r\n\0")
     if (kind := kind or _kind(text)) in ("category", "identifier", "ignore"):
         return _words(text, keep_spelling=kind == "identifier")
     cells = replace(cells, text=_without(text, GAPS))
-    if kind in NUMERIC:
-        return parse_numbers(cells, marks)
     if kind == "date":
         return dates_of_text(cells, order)
+    if kind != "boolean":
+        return parse_numbers(cells, marks)
     words = distinct(cells.text)
     lower = pc.ascii_lower(words)
     cells.require("true and false", words, pc.is_in(lower, pa.array(_TRUE + _FALSE)))
@@ -130,9 +146,10 @@ def _kind(text: Array) -> str:
         # Many different words make a column of codes; a few are strays, to be reported.
         few = kind != "boolean" and len(strays) <= 3
         if sum(strays) <= (0.5 if few else 0.1) * sample.total():
-            if kind == "number":
-                return "category" if are_codes(_without(text, GAPS)) else kind
-            return "category" if _are_seasons(set(sample)) else kind
+            are_names = (
+                are_codes(_without(text, GAPS)) if kind == "number" else _are_seasons(set(sample))
+            )
+            return "category" if are_names else kind
     return "category"
 
 
@@ -144,10 +161,10 @@ def _are_seasons(cells: set[str]) -> bool:
 
 def _words(text: Array, keep_spelling: bool) -> Array:
     words = _without(text, {""} if keep_spelling else _GAPS_IN_WORDS)
-    if words.null_count > text.null_count and words.null_count < len(words):
+    if not keep_spelling and text.null_count < words.null_count < len(words):
         regions = "[A-Z]{2}|EMEA|APAC|LATAM"  # NA is Namibia, or North America
         if every(matches(words[:_SAMPLE], regions)) and every(matches(words, regions)):
-            words = _without(text, {""} if keep_spelling else _GAPS_IN_WORDS - {"NA"})
+            words = _without(text, _GAPS_IN_WORDS - {"NA"})
     low, high = byte_range(words)
     guarded = low <= ord("'") and some(pc.starts_with(words, "'"))
     accents = "[\u0300-\u036f]"  # apart from their letters, as macOS writes them
@@ -157,30 +174,3 @@ def _words(text: Array, keep_spelling: bool) -> Array:
         plain = plain if keep_spelling else [unicodedata.normalize("NFC", key) for key in plain]
         return looked_up(words, keys, pa.array(plain, pa.string()))
     return words
-
-
-def as_times(column: pd.Series) -> pd.Index:
-    """A time column as dates or whole numbers."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(object)
-    column = plain_column(column.infer_objects().reset_index(drop=True))
-    if isinstance(column.dtype, pd.CategoricalDtype):  # from Arrow's dictionaries
-        return as_times(column)
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    elif column.dtype.kind not in "Miuf":
-        text = Cells.of(column).text
-        column = interpret(column, "date" if cast(text, pa.float64()) is None else "number")
-    if column.dtype.kind == "M":
-        return pd.DatetimeIndex(column)
-    numbers = column.to_numpy("float64", na_value=np.nan)
-    if (wrong := ~np.isfinite(numbers) | (numbers != np.floor(numbers))).any():
-        if (dates := dates_of_years(numbers)) is not None:
-            return dates.rename(column.name)
-        raise ValueError(
-            f"Column {column.name!r} must hold dates, whole numbers or evenly spaced years, but "
-            f"row {wrong.argmax() + 1} has {column[wrong.argmax()]}."
-        )
-    whole = column.astype("int64")
-    dates = dates_of_numbers(whole) if (whole > 10**5).all() else None  # 20200131, 202001
-    return pd.Index(whole if dates is None else dates)

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_gen.io.cells import Array, Cells, cast, distinct, every, looked_up, to_frame
+from keras_gen.io.cells import Array, Cells, cast, distinct, every, looked_up, to_series
 
 ORDERS = ("dmy", "mdy", "ymd", "my")
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
@@ -35,8 +35,7 @@ SERIAL_ORIGIN = pd.Timestamp("1899-12-30")
 
 def parse_dates(cells: pd.Series, order: str | None) -> pd.Series:
     """Text as dates. `order` is one of `ORDERS`, or None to work it out."""
-    dates = dates_of_text(Cells.of(cells), order)
-    return to_frame([dates], [0])[0].set_axis(cells.index).rename(cells.name)
+    return to_series(dates_of_text(Cells.of(cells), order), cells)
 
 
 def dates_of_text(cells: Cells, order: str | None) -> Array:

@@ -1,21 +1,17 @@
 """Find the table among the rows of a file: its header, and the titles and notes around it."""
 
 import re
+import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
-import pyarrow as pa
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from keras_gen import checks
 from keras_gen.io.cells import Array
 from keras_gen.io.columns import kind_of_cell
-from keras_gen.io.numbers import Marks
 
-Row = tuple[int, list[str]]  # the number of its last line, and its cells
+Row = tuple[int, list[str]]  # where it is in the file, and its cells
 _LOOKED_AT = 40  # rows and columns
-_BATCH_CELLS = 2**18
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[%$€£¥‰]|°.?|[a-zµμ]{1,4}[23²³]?/\w{1,4}|[kcmµμn]?[gmls][23²³]?|[kMG]?(?:Wh?|Hz)"
     r"|[hkM]?Pa|[hKV]|min|sec|lbs?|ft|mph|pp[mb]|deg ?[CF]?|pcs|USD|EUR|GBP|days|years"
@@ -28,9 +24,10 @@ class Grid:
 
     names: list[str]
     columns: list[Array]
-    line: Callable[[int], int]  # of a row
-    marks: Marks
-    values: Mapping[int, Sequence] = field(default_factory=dict)  # a workbook's rows, by line
+    line: Callable[[int], str]  # of a row, as in "line 7"
+    first: Sequence[list]  # some rows, as evidence of the decimal mark
+    delimiter: str = ""
+    values: Sequence[list] = ()  # the rows of a workbook, with their types
 
 
 def head_of(rows: Iterator[Row]) -> list[Row]:
@@ -44,52 +41,51 @@ def head_of(rows: Iterator[Row]) -> list[Row]:
     return head
 
 
-def find_header(head: list[Row], header: bool | None, glue: str = "") -> tuple[list[str], int]:
+def find_header(head: list[Row], header: bool | None, row_names: bool) -> tuple[list[str], int]:
     """A name or "" for each field, and the number of lines above the first record.
 
-    `glue` is the delimiter, if it may stand inside a cell for want of quotation marks.
+    With `row_names`, the first column may lack its field in the header, as R writes it.
     """
-    lines = [line for line, row in head if any(map(str.strip, row))]
-    rows = [list(map(str.strip, row)) for _, row in head if any(map(str.strip, row))]
+    lines = [line for line, row in head if _filled(row)]
+    rows = [list(map(str.strip, row)) for _, row in head if _filled(row)]
     if not rows:
         raise ValueError("the file is empty.")
     last = rows[-_LOOKED_AT:]
-    lengths = Counter(map(len, [row for row in last if _has_data(row)] or last))
-    width = max(lengths, key=lambda length: (lengths[length], length))
+    width = max(statistics.multimode(map(len, list(filter(_has_data, last)) or last)))
     checks.count("The number of columns", width, checks.MAX_COLUMNS)
-    sample = [row for row in rows[1:][-_LOOKED_AT:] if len(row) == width] or last
-    kinds = _data_columns(sample)
-    used = sum(map(any, zip(*sample)))
+    kinds = _data_columns([row for row in rows[1:][-_LOOKED_AT:] if len(row) == width] or last)
+    top = _top(rows, lines, kinds, width)
+    names, seems_header = rows[top], _has_header(rows, top, kinds)
 
-    top = _first_of_table(rows, lines, kinds, width, used)
-    names, below = rows[top], [row for row in rows[top + 1 :][:_LOOKED_AT] if len(row) == width]
-    above = rows[top - 1] if top and lines[top - 1] + 1 == lines[top] else []
-    # Right above the data, a short or sparse row is no title but the header.
-    seems_header = _has_header(names, below, kinds)
-    is_record = seems_header is False or (not kinds and 1 < _filled(above) == width - 1)
-    if above and width - 1 <= len(above) <= width and is_record and header is not False:
-        top, names, below, header = top - 1, above, [names, *below], True
+    # A line of one field is a title only above a sure header. Else it may name the only column.
+    lone = [n for n, row in zip(lines, rows[: top + 1]) if len(row) == 1 and row[0][0] != "#"]
+    if lone and width > 1 and header is None and not (kinds and seems_header and len(names) > 1):
+        raise ValueError(
+            f"line {lone[0]} has one field, but later lines have {width}. Say --delimiter none if "
+            f"the file is one column. If it is a title, say whether line {lines[top]} holds "
+            "names: --header or --no-header."
+        )
     if (header := seems_header if header is None else header) is None:
         raise ValueError(
             f"line {lines[top]} could hold names or values. Say --header or --no-header."
         )
     if not header:
         return [""] * width, max((line for line, _ in head if line < lines[top]), default=0)
-    if len(names) == width - 1 and any(row[-1] for row in below):
-        _require_row_names(below, glue, lines[top])
+    below = rows[top + 1 :][:_LOOKED_AT]
+    if len(names) == width - 1 and any(any(row[width - 1 :]) for row in below):
+        if not row_names or len({row[0] for row in below}) < len(below):
+            raise ValueError(
+                f"line {lines[top]} has one field less than the lines below it. Give each column "
+                "a name, or say --no-header if the line is a title."
+            )
         names = ["", *names]
-    names = [names[0].removeprefix("# "), *names[1:]]
+    names = [names[0].removeprefix("# "), *names[1:]] + [""] * (width - len(names))
     has_units = len(rows) > top + 2 and _are_units(rows[top + 1], kinds)
-    return (names + [""] * width)[: max(width, _reach(names))], lines[top + has_units]
+    return names if any(names[width:]) else names[:width], lines[top + has_units]
 
 
 def _filled(row: list[str]) -> int:
-    return len(row) - row.count("")
-
-
-def _reach(row: list[str]) -> int:
-    """The number of fields up to the last one that is filled."""
-    return next((place for place in range(len(row), 0, -1) if row[place - 1].strip()), 0)
+    return sum(map(bool, map(str.strip, row)))
 
 
 def _has_data(row: list[str]) -> bool:
@@ -116,82 +112,69 @@ def _fits(row: list[str], kinds: dict[int, str]) -> list[str]:
     return [row[p] for p, kind in kinds.items() if p < len(row) and kind_of_cell(row[p]) == kind]
 
 
-def _first_of_table(
-    rows: list[list[str]], lines: list[int], kinds: dict[int, str], width: int, used: int
-) -> int:
-    """Past titles and comments, and past any other rows above one that names every column."""
+def _top(rows: list[list[str]], lines: list[int], kinds: dict[int, str], width: int) -> int:
+    """The header, which is the fullest row above the data; or else the first row of data."""
 
-    def is_title(row: list[str]) -> bool:
-        above_index = not row[0] and _filled(row) == used - 1  # as pandas writes a header
-        if len(row) >= width and (above_index or _fits(row, kinds)):
-            return False
-        is_comment = row[0].startswith("#") and not rows[-1][0].startswith("#")
-        is_short = len(row) < min(width, used) and kind_of_cell(row[0]) in ("word", "gap")
-        return is_comment or is_short or _filled(row) == 1 < used
+    def fullness(place: int) -> int:
+        return _filled(rows[place]) + (not rows[place][0])  # an index often has no name
 
-    top = next((place for place, row in enumerate(rows) if not is_title(row)), 0)
-    for place, row in enumerate(rows[top:-1], top):
-        if not kinds or 2 * len(_fits(row, kinds)) > len(kinds):
-            break
-        stands_out = _filled(row) > _filled(rows[top]) or lines[place] > lines[place - 1] + 1
-        if stands_out and _misfits(row, kinds) == len(kinds) and not _are_units(row, kinds):
-            top = place
-    return top
+    def rank(place: int) -> tuple:
+        """Among equals, comments and the rows that an empty line sets apart are titles."""
+        return fullness(place), not rows[place][0].startswith("#"), lines[place] - place
+
+    whole = [
+        place
+        for place, row in enumerate(rows)
+        if len(row) == width or (len(row) >= max(width - 1, 2) and not row[0].startswith("#"))
+    ]
+    if not kinds:  # among words, only a cell that stands alone is known for a title
+        return next((place for place in whole if fullness(place) > 1), 0)
+    fitting = [place for place in whole if _fits(rows[place], kinds)] or [0]
+    data = next((p for p in fitting if 2 * len(_fits(rows[p], kinds)) > len(kinds)), fitting[0])
+    above = [p for p in whole if p < data and (p == whole[0] or not _are_units(rows[p], kinds))]
+    top = max(above, key=rank, default=data)
+    if fullness(top) < fullness(data) and _has_header(rows, data, kinds) is not False:
+        return data  # years, under a title
+    return min(top, fitting[0]) if _has_header(rows, top, kinds) is False else top
 
 
-def _has_header(top: list[str], below: list[list[str]], kinds: dict[int, str]) -> bool | None:
+def _has_header(rows: list[list[str]], place: int, kinds: dict[int, str]) -> bool | None:
     """A word above data is a name; a row like those below it is data. None if in doubt."""
+    top, below = rows[place], rows[place + 1 :][:_LOOKED_AT]
     alike, names = _fits(top, kinds), _misfits(top, kinds)
     if not alike:
         recurring = sum(cell in column for cell, column in zip(top, zip(*below)) if cell)
         return bool(names) or 2 * recurring <= _filled(top)
-    numbers, *others = (_floats(_fits(row, kinds)) for row in [top, *below])
-    steps = _steps(numbers)
-    counted = [cell for cell in top if cell] == list(map(str, range(_filled(top))))  # by pandas
-    years = _are_years(numbers) and 2 * sum(map(_are_years, others)) <= len(others)
-    ordered = len(numbers) > 1 and (min(steps) > 0 or max(steps) < 0)
-    whole = all(number.is_integer() for number in numbers)
-    if names >= len(alike) or (ordered and whole and (names or years or counted)):
+    if names >= len(alike):
         return True
-    evenly = [len(row) > 2 and len(_steps(row)) == 1 for row in [numbers, *others]]
-    doubts = [
-        names,
-        ordered and evenly[0] and not any(evenly[1:]),
-        _are_years(numbers) and steps == {1} and steps not in map(_steps, others),
-        years and len(top) > len(kinds) and not any(map(_are_years, others)),
-        counted and below and all("." in row[0] for row in below),
-    ]
-    return None if any(doubts) else False
+    # Names that are numbers are years, or evenly spaced, and the rows below them are not.
+    numbers, *others = (_floats(_fits(row, kinds)) for row in [top, *below])
+    years = _are_years(numbers) and 2 * sum(map(_are_years, others)) <= len(others)
+    counted = [cell for cell in top if cell] == list(map(str, range(_filled(top))))  # by pandas
+    counted = counted and (len(numbers) > 2 or any("." in row[-1] for row in below))
+    if len(numbers) > 1 and (counted or (years and _are_ordered(numbers))):
+        return True
+    spaced = _are_spaced(numbers) and not any(map(_are_spaced, others))
+    return None if names or counted or spaced or (years and len(top) > len(kinds)) else False
 
 
 def _floats(cells: list[str]) -> list[float]:
     return list(map(float, cells)) if all(c.replace(".", "", 1).isdecimal() for c in cells) else []
 
 
-def _steps(numbers: list[float]) -> set[float]:
-    return {round(after - before, 9) for before, after in zip(numbers, numbers[1:])}
-
-
 def _are_years(numbers: list[float]) -> bool:
-    return bool(numbers) and all(
-        1800 <= number <= 2100 and number.is_integer() for number in numbers
-    )
+    return bool(numbers) and all(1800 <= n <= 2100 and n.is_integer() for n in numbers)
 
 
-def _require_row_names(rows: list[list[str]], glue: str, line: int) -> None:
-    """R gives the column of row names no name. But the field too many may be half of 1,5."""
-    columns = list(zip(*rows))
-    split = glue and any(
-        all(kind_of_cell(a + glue + b) == "number" for a, b in zip(left, right))
-        or (len(columns) == 2 and not _has_data(list(right)))
-        for left, right in zip(columns, columns[1:])
-    )
-    if split or len(set(columns[0])) < len(rows):
-        raise ValueError(
-            f"line {line} has one field less than the lines below it. Give each column a name, "
-            "say --no-header if the line is a title, or name the separator: one column with "
-            "decimal commas needs --delimiter ';'."
-        )
+def _are_ordered(numbers: list[float]) -> bool:
+    return sorted(set(numbers)) in (numbers, numbers[::-1])
+
+
+def _are_spaced(numbers: list[float]) -> bool:
+    """Three or more with one step between them, or years in a row."""
+    steps = {round(after - before, 9) for before, after in zip(numbers, numbers[1:])}
+    enough = len(numbers) > 2 or (_are_years(numbers) and steps == {1})
+    return enough and len(steps) == 1 and steps != {0}
 
 
 def _are_units(row: list[str], kinds: dict[int, str]) -> bool:
@@ -203,57 +186,24 @@ def _are_units(row: list[str], kinds: dict[int, str]) -> bool:
     return bool(units & kinds.keys()) or (not row[0] and (0 in kinds or len(words) > 1))
 
 
-def is_note(row: list[str], width: int) -> bool:
+def _is_note(row: list[str], width: int) -> bool:
     """Prose where the table has several columns."""
     words = [cell.strip() for cell in row if cell.strip()]
     if len(row) < width:
-        return bool(words) and kind_of_cell(words[0]) == "word"
+        return kind_of_cell(words[0]) == "word"
     return len(words) == 1 < width and bool(re.search(r"^[#*]|: |\S \S+ \S+ \S", words[0]))
 
 
-def collect(rows: Iterable[Row], names: list[str]) -> tuple[list[Array], np.ndarray]:
-    """The records among `rows` as columns of text, and their lines."""
-    batches, held, size = [], [], max(_BATCH_CELLS // len(names), 2000)
-    for row in rows:
-        held.append(row)
-        if len(held) == 2 * size:  # the later half may hold notes
-            batches.append(_batch(held[:size], names))
-            del held[:size]
-    batches.append(_batch(_without_footer(held, len(names)), names))
-    columns = [pa.chunked_array(parts) for parts in zip(*(batch for batch, _ in batches))]
-    return columns, np.concatenate([lines for _, lines in batches])
-
-
-def _without_footer(rows: list[Row], width: int) -> list[Row]:
-    """Notes count as such after an empty row. One row of gaps is a record, but more are padding."""
-    end = len(rows)
-    for place in range(len(rows) - 1, -1, -1):
-        row = rows[place][1]
-        if not _reach(row) or (is_note(row, width) and row[0].startswith(("#", "```"))):
-            end = place
-        elif not is_note(row, width):
+def table_end(backward: Iterable[Row], width: int, end: int) -> int:
+    """Where the padding starts, or the notes: those follow an empty row, or are comments."""
+    footer, n_footer = [], 0
+    for place, row in backward:
+        is_record = bool(row) if width == 1 else _filled(row) and not _is_note(row, width)
+        if is_record:
             break
-    gaps = [line for line, row in rows[end:] if row and (len(row) >= width or _reach(row))]
-    if width == 1:  # a gap that was written on purpose is in quotation marks
-        return [row for row in rows if row[0] <= max(gaps, default=0)] if gaps else rows[:end]
-    is_record = len(gaps) == 1 and gaps[0] == rows[end][0] and not _reach(rows[end][1])
-    return rows[: end + is_record]
-
-
-def _batch(rows: list[Row], names: list[str]) -> tuple[list[Array], np.ndarray]:
-    width, lines, records = len(names), [], []
-    for line, row in rows:
-        if len(row) != width:
-            if width > 1 and len(row) < 2 and not _reach(row):
-                continue
-            if _reach(row) > width or (_reach(row) and len(row) < (_reach(names) or width)):
-                raise ValueError(
-                    f"line {line} has {len(row)} fields, but the table has {width}. Correct the "
-                    "line, or name the separator with --delimiter."
-                )
-            row = (row + [""] * width)[:width]
-        lines.append(line)
-        records.append(row)
-    columns = list(zip(*records)) or [()] * width
-    text = [pa.array([cell or None for cell in column], pa.string()) for column in columns]
-    return text, np.array(lines, "int64")
+        footer.append((place, row))
+        if not _filled(row) or row[0].startswith(("#", "```")):
+            n_footer = len(footer)
+    rows = [row for _, row in footer[:n_footer] if row]
+    is_one_row_of_gaps = len(rows) == 1 and not _filled(rows[0]) and len(rows[0]) == width
+    return footer[n_footer - 1][0] if n_footer and not is_one_row_of_gaps else end

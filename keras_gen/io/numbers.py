@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_gen.io.cells import Array, Cells, cast, distinct, every, looked_up, matches, some
+from keras_gen.io.cells import (
+    Array,
+    Cells,
+    byte_range,
+    cast,
+    distinct,
+    every,
+    looked_up,
+    matches,
+    some,
+)
 
 CURRENCY = "[$€£¥₹]"
 UNIT = "[$€£¥₹%]"
@@ -59,43 +69,47 @@ class Marks:
         return self.given or self.likely.get(".")
 
 
-def whole_numbers(text: Array) -> Array | None:
-    """None unless each cell is a whole number without a leading zero."""
-    numbers = cast(text, pa.int64()) if text.null_count < len(text) else None
-    if numbers is None or some(pc.xor(pc.starts_with(text, "0"), pc.equal(text, "0"))):
+def are_fractions(cells: Iterable[str]) -> bool:
+    """Whether these are plain numbers, of which one can be no version and has no thousands."""
+    text = "\n".join(cells) + "\n"
+    if not re.search(r"\.(0\d\n|\d{4})|\b0\.\d{3}|-\d+\.\d\d?\n", text):
+        return False
+    return bool(re.fullmatch(r"(?:(?:-?(?!0\d)\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)?\n)+", text))
+
+
+def plain_numbers(text: Array, marks: Marks) -> Array | None:
+    """None unless Arrow reads a finite number in every cell."""
+    if text.null_count < len(text) and (whole := cast(text, pa.int64())) is not None:
+        return whole
+    if marks.usual == "," and not some(pc.match_substring(text, ".")):
+        text = pc.replace_substring(text, ",", ".")
+    elif marks.usual != ".":
         return None
-    return numbers
+    numbers = cast(text, pa.float64())
+    return numbers if numbers is not None and every(pc.is_finite(numbers)) else None
 
 
 def are_codes(text: Array) -> bool:
     """Whether reading these as numbers would lose something: 007, +4930123456, or 3.1 and 3.10."""
-    if whole_numbers(text) is not None:
+    first = "\n".join(filter(None, text[:400].to_pylist()))
+    if "." not in first and "," not in first:
+        odd = text.filter(pc.or_(pc.less(text, "1"), pc.greater(pc.binary_length(text), 18)))
+        code = r"0[\dx]\w*|\+\d{8,}|9\d{18}|\d{20,}"
+        if re.search(r"\dE\d", first) or some(matches(distinct(odd), code)):
+            return True
+    no_version = r"[^\d.\n]|\.(0\d|\d{3})"
+    padded = re.search(r"(?m)^0\d", first)  # diagnoses, such as 008.45, 250.0 and 250.00
+    if byte_range(text)[0] > ord(".") or (re.search(no_version, first) and not padded):
         return False
-    if not any(some(pc.match_substring(text, mark)) for mark in ".,"):
-        return some(matches(text, r"0\d+|\+\d{8,}|\d{19,}|\d+E\d+"))
-    if some(matches(text[:400], r"0\d+\.\d+")):  # diagnoses, if 250.0 stands beside 250.00
-        numbers = cast(distinct(text), pa.float64())
-        return numbers is not None and len(distinct(numbers)) < len(numbers)
-    version = r"\d+(?:\.(?:0|[1-9]\d?))?"
-    if not (
-        every(matches(text[:100], version)) and every(matches(text := distinct(text), version))
-    ):
-        return False
+    text = distinct(text)
     tens = text.filter(matches(text, r"\d+\.\d0"))
-    return some(pc.is_in(pc.utf8_slice_codeunits(tens, 0, -1), text))
+    merges = some(pc.is_in(pc.utf8_slice_codeunits(tens, 0, -1), text))
+    return merges and bool(padded or not some(pc.match_substring_regex(text, no_version)))
 
 
 def parse_numbers(cells: Cells, marks: Marks) -> Array:
-    if (numbers := whole_numbers(cells.text)) is not None:
+    if (numbers := plain_numbers(cells.text, marks)) is not None:
         return numbers
-    numbers = cast(cells.text, pa.float64()) if marks.usual == "." else None
-    if numbers is None or some(pc.starts_with(cells.text, "+")):  # +5 may be a whole number
-        numbers = _dressed_numbers(cells, marks)
-    cells.require("finite numbers", cells.text, pc.is_finite(numbers))
-    return numbers
-
-
-def _dressed_numbers(cells: Cells, marks: Marks) -> Array:
     text = distinct(cells.text)
     cells.require("numbers", text, matches(text, NUMBER))
     typed = pc.is_in(text, pa.array(cells.typed, pa.string()))
@@ -106,8 +120,9 @@ def _dressed_numbers(cells: Cells, marks: Marks) -> Array:
     bare = pc.replace_substring_regex(text, rf"{_GROUP[mark]}|{UNIT}|^\+|\)", "")
     bare = pc.replace_substring_regex(bare, r"^[(−](.*)|(.*)-$", r"-\1\2")
     bare = pc.if_else(typed, text, pc.replace_substring(bare, ",", "."))
-    numbers = cast(bare, pa.int64()) if len(bare) else None
-    return looked_up(cells.text, text, bare.cast(pa.float64()) if numbers is None else numbers)
+    if (numbers := plain_numbers(bare, Marks())) is None:
+        cells.require("finite numbers", text, pc.is_finite(bare.cast(pa.float64())))
+    return looked_up(cells.text, text, numbers)
 
 
 def _decimal_mark(cells: Cells, text: Array, fits: dict[str, Array], marks: Marks) -> str:

@@ -1,5 +1,6 @@
 """One reader for every table: CSV and its kin, workbooks, Parquet, .npy and standard input."""
 
+import contextlib
 import functools
 import lzma
 import re
@@ -7,8 +8,8 @@ import sys
 import unicodedata
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,17 +22,17 @@ import pyarrow.compute as pc
 from keras_gen import checks
 from keras_gen.io import large
 from keras_gen.io.cells import Array, Cells, some, to_frame
-from keras_gen.io.columns import KINDS, NUMERIC, convert, kind_of_cell
+from keras_gen.io.columns import KINDS, convert, kind_of_cell
 from keras_gen.io.dates import ORDERS
 from keras_gen.io.delimited import read_delimited
 from keras_gen.io.grid import Grid
 from keras_gen.io.names import matching_name
+from keras_gen.io.numbers import Marks
 from keras_gen.io.writing import COMPRESSIONS, unguarded
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|totaal|totale):?")
 _UNREADABLE = (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
-_ROWS_WORTH_THREADS = 50_000
 
 
 def read_table(
@@ -53,6 +54,7 @@ def read_table(
     option to give.
 
     Args:
+        delimiter: One character, or "none" for a file of one column.
         quote: The quotation mark, or "none".
         sheet: The name of a workbook's sheet; by default the fullest that is not hidden.
         decimal: "." or ",".
@@ -84,9 +86,12 @@ class Reader:
         checks.option("quotation mark", self.quote, (None, '"', "'", "none"))
         checks.option("decimal mark", self.decimal, (None, ".", ","))
         checks.option("date order", self.dates, (None, *ORDERS))
+        if self.delimiter is not None and not re.fullmatch(r"none|[\1-\t !#-~]", self.delimiter):
+            raise ValueError(f"The delimiter must be one ASCII character; got {self.delimiter!r}.")
         for kind in self.types.values():
             checks.option("column type", kind, KINDS)
         path, piped = Path(source), str(source) == "-"
+        shown = "Standard input" if piped else path
         if not piped and (not path.exists() or (path.is_dir() and not large.is_parquet(path))):
             cause = "it is a folder without Parquet files" if path.exists() else "no such file"
             raise ValueError(f"Cannot read {path}: {cause}.")
@@ -98,94 +103,75 @@ class Reader:
                 table = cells = _array_table(path)
             else:
                 table, cells = self._frames(self._grid(path, piped))
+        except UnicodeError:
+            raise ValueError(
+                f"{shown}: the file is not {self.encoding} text. Name its encoding, as in "
+                "--encoding cp1252. (Workbooks, Parquet and compressed files go by their names.)"
+            ) from None
         except _UNREADABLE as error:
-            raise ValueError(f"{'Standard input' if piped else path}: {error}") from None
-        if self.names:
-            spelled = [matching_name(name, self.names) for name in table]
-            clear = {
-                n: s for n, s in zip(table, spelled) if s is not None and spelled.count(s) == 1
-            }
-            table = table.rename(columns=clear)
-        return table, cells
+            raise ValueError(f"{shown}: {error}") from None
+        spelled = {name: matching_name(name, self.names) for name in table} if self.names else {}
+        uses = Counter(spelled.values())
+        clear = {name: new for name, new in spelled.items() if new is not None and uses[new] == 1}
+        return table.rename(columns=clear) if clear else table, cells
 
     def _grid(self, path: Path, piped: bool) -> Grid:
-        suffix, source = path.suffix.lower(), path
-        if suffix in _WORKBOOKS:
+        if path.suffix.lower() in _WORKBOOKS:
             from keras_gen.io.workbook import read_workbook
 
-            return read_workbook(path, self.sheet, self.header, self.decimal)
+            return read_workbook(path, self.sheet, self.header)
         if piped:
-            source = pa.py_buffer(sys.stdin.buffer.read())
-        elif suffix in COMPRESSIONS or not path.is_file():  # a pipe can be read only once
-            with COMPRESSIONS.get(suffix, open)(path, "rb") as file:
-                source = pa.py_buffer(file.read())
-        others = [name for name, kind in self.types.items() if kind not in NUMERIC]
-
-        def may_be_float(name: str) -> bool:
-            if self.keep_cells or not others:
-                return not self.keep_cells
-            return bool(name) and matching_name(_name(name), others) is None
-
-        options = self.encoding, self.delimiter, self.quote, self.header, self.decimal
-        return read_delimited(source, *options, may_be_float)
+            data = sys.stdin.buffer.read()
+        else:
+            with COMPRESSIONS.get(path.suffix.lower(), open)(path, "rb") as file:
+                data = file.read()
+        as_text = bool(self.keep_cells or self.types or self.decimal)
+        return read_delimited(data, self.encoding, self.delimiter, self.quote, self.header, as_text)
 
     def _frames(self, grid: Grid) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         places = [p for p, name in enumerate(grid.names) if name or _is_used(grid.columns[p])]
         names = [_name(grid.names[p]) or f"column_{n}" for n, p in enumerate(places, start=1)]
         if len(set(names)) < len(names):
             raise ValueError(f"two columns are named {max(names, key=names.count)!r}.")
-        n_rows = len(grid.columns[0])
-        if not n_rows:
+        if not len(grid.columns[0]):
             raise ValueError("the file has a header but no rows.")
         kinds = {matching_name(name, names): kind for name, kind in self.types.items()}
-        n_rows -= self._ends_in_totals(grid)
-        rows = [grid.values[grid.line(row)] for row in range(n_rows)] if grid.values else []
-
-        def column(place: int, name: str) -> Array:
-            typed = [str(row[place]) for row in rows if isinstance(row[place], float)]
-            text = grid.columns[place][:n_rows]
-            if not self.keep_cells:
-                grid.columns[place] = None  # frees the text, which is larger than its values
-            cells = Cells(name, text, lambda row: f"line {grid.line(row)}", typed)
-            return convert(cells, kinds.get(name), grid.marks, self.dates)
-
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            each = pool.map if n_rows >= _ROWS_WORTH_THREADS else map
-            columns = list(each(column, places, names))
-        spacers = _spacers(columns)
-        frames = [to_frame(columns, names), None]
-        if self.keep_cells and rows:
-            frames[1] = pd.DataFrame(rows, dtype=object)[places].set_axis(names, axis=1)
+        texts = (cell for row in grid.first for cell in row if isinstance(cell, str))
+        marks = Marks.of_file(self.decimal, texts, grid.delimiter)
+        n_rows = len(grid.columns[0]) - _ends_in_totals(grid.columns, marks)
+        given, columns = None, []
+        if self.keep_cells and grid.values:
+            given = pd.DataFrame(grid.values[:n_rows], dtype=object)[places].set_axis(names, axis=1)
         elif self.keep_cells:
-            frames[1] = to_frame([grid.columns[place][:n_rows] for place in places], names)
+            given = to_frame([grid.columns[place][:n_rows] for place in places], names)
+        for place, name in zip(places, names):
+            typed = [str(row[place]) for row in grid.values if isinstance(row[place], float)]
+            cells = Cells(name, grid.columns[place][:n_rows], grid.line, typed)
+            grid.columns[place] = None  # frees the text, which is larger than its values
+            columns.append(convert(cells, kinds.get(name), marks, self.dates))
+        table, spacers = to_frame(columns, names), _spacers(columns)
         if spacers is not None:
-            frames = [f if f is None else f[~spacers].reset_index(drop=True) for f in frames]
-        return frames[0], frames[1]
+            table = table[~spacers].reset_index(drop=True)
+            given = given if given is None else given[~spacers].reset_index(drop=True)
+        return table, given
 
-    def _ends_in_totals(self, grid: Grid) -> bool:
-        """Whether the last row says "Total", and does so among data or beside a column's sum."""
-        words = {
-            place: cell
-            for place, column in enumerate(grid.columns)
-            if column.type == pa.string()
-            and kind_of_cell(cell := (column[-1].as_py() or "").strip()) == "word"
-        }
-        if len(grid.columns[0]) < 3 or len(words) != 1 or len(grid.columns) == 1:
-            return False
-        ((place, word),) = words.items()
-        above = grid.columns[place][:-1]
-        if not _TOTAL.fullmatch(word) or some(pc.equal(above, word)):
-            return False
-        if kind_of_cell(above[0].as_py() or "") in ("number", "date"):
-            return True
-        for column in grid.columns:
-            try:
-                values = convert(Cells("", column, str), "number", grid.marks, None).to_pandas()
-            except ValueError:
-                continue
+
+def _ends_in_totals(columns: list[Array], marks: Marks) -> bool:
+    """Whether the last row starts with "Total", among data or beside a column's sum."""
+    labels = next((column for column in columns if column[-1].is_valid), None)
+    if labels is None or labels.type != pa.string() or len(labels) < 3 or len(columns) == 1:
+        return False
+    word = labels[-1].as_py()
+    if not _TOTAL.fullmatch(word.strip()) or some(pc.equal(labels[:-1], word)):
+        return False
+    if kind_of_cell(labels[0].as_py() or "") in ("number", "date"):
+        return True
+    for column in columns:
+        with contextlib.suppress(ValueError):
+            values = convert(Cells("", column, str), "number", marks, None).to_pandas()
             if values.iloc[-1] and np.isclose(values.iloc[:-1].sum(), values.iloc[-1], rtol=5e-3):
                 return True
-        return False
+    return False
 
 
 def _name(cell: str) -> str:

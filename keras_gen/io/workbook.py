@@ -1,40 +1,43 @@
 """Spreadsheets, read by calamine."""
 
 import datetime
-import itertools
 import re
 import zipfile
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import pyarrow as pa
 import python_calamine as calamine
 
 from keras_gen import checks
 from keras_gen.io import grid
 from keras_gen.io.names import chosen_name
-from keras_gen.io.numbers import Marks
 
 
-def read_workbook(
-    path: Path, sheet: str | None, header: bool | None, decimal: str | None
-) -> grid.Grid:
+def read_workbook(path: Path, sheet: str | None, header: bool | None) -> grid.Grid:
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:
             sheets = {name: _values(book, name, path) for name in _candidates(book, sheet)}
             name = _fullest(sheets)
-            if path.suffix.lower() in (".xlsx", ".xlsm"):
-                _require_results(path, book.sheet_names.index(name))
+            index, values = book.sheet_names.index(name), sheets[name]
     except calamine.CalamineError as error:
         raise ValueError(f"the file is not a workbook that can be read ({error}).") from None
-    values = dict(enumerate(sheets[name], start=1))
-    rows = [(line, list(map(_text, row))) for line, row in values.items()]
-    head = grid.head_of(iter(rows))
-    names, start = grid.find_header(head, header)
-    columns, lines = grid.collect(rows[start:], names)
-    cells = itertools.chain(*sheets[name][start : len(head)])
-    marks = Marks.of_file(decimal, (cell for cell in cells if isinstance(cell, str)), "")
-    return grid.Grid(names, columns, lines.__getitem__, marks, values)
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        book_xml, sheet_xml = _xml(path, index)
+        _require_results(book_xml, sheet_xml)
+        values += [[""] * len(values[0])] * (_last_written_row(sheet_xml) - len(values))
+    rows = [list(map(_text, row)) for row in values]
+    names, start = grid.find_header(grid.head_of(enumerate(rows, 1)), header, row_names=False)
+    end = grid.table_end(reversed(list(enumerate(rows))), len(names), len(rows))
+    columns = [
+        pa.array([row[place] or None for row in rows[start:end]], pa.string())
+        for place in range(len(names))
+    ]
+    values = values[start:end]
+    return grid.Grid(
+        names, columns, lambda row: f"line {start + row + 1}", values[:400], "", values
+    )
 
 
 def _candidates(book: Any, sheet: str | None) -> list[str]:
@@ -81,15 +84,25 @@ def _fullest(sheets: dict[str, list[list]]) -> str:
     return name
 
 
-def _require_results(path: Path, index: int) -> None:
-    """A program that writes formulas stores no result, or 0. calamine shows neither as a fault."""
+def _xml(path: Path, index: int) -> tuple[bytes, bytes]:
+    """Of the workbook and of one sheet, for what calamine does not tell."""
     with zipfile.ZipFile(path) as archive:
         book = archive.read("xl/workbook.xml")
         sheet = ElementTree.fromstring(book).findall(".//{*}sheet")[index]
         key = next(value for name, value in sheet.items() if name.endswith("}id"))
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
-        xml = archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+        return book, archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+
+
+def _last_written_row(xml: bytes) -> int:
+    """calamine leaves out gaps at the end. An empty row that only carries a format is no gap."""
+    rows = re.findall(rb'<row r="(\d+)"(?: ?/?>(?!<c )|[^>]*><c r="\w+"(?![^>]* s="))', xml)
+    return int(rows[-1]) if rows else 0
+
+
+def _require_results(book: bytes, xml: bytes) -> None:
+    """A program that writes formulas stores no result, or 0. calamine shows neither as a fault."""
     nothing = rb"<v ?/>|<v></v>|" + b"<v>0</v>" * (b'fullCalcOnLoad="1"' in book)
     formula = rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:%b)?</c>' % nothing
     if b"<f" in xml and (cell := re.search(formula, xml)):

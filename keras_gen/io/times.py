@@ -1,12 +1,37 @@
-"""Years with a fraction, as R and climate records write times."""
+"""Times that are written as numbers: steps, day numbers, 20200131, and years with a fraction."""
+
+import re
 
 import numpy as np
 import pandas as pd
 
+from keras_gen.io.dates import are_serials, dates_of_numbers
+
 _DAYS_IN_YEAR = 365.25
+_CALENDAR_NAME = re.compile(r"(?i)date|datum|fecha|day|week|month|quarter|year|period")
 
 
-def dates_of_years(years: np.ndarray) -> pd.DatetimeIndex | None:
+def times_of_numbers(column: pd.Series) -> pd.Index:
+    if not column.hasnans and are_serials(column):
+        # Steps can be as large as day numbers, so the name or the calendar has to speak for days.
+        dates = pd.DatetimeIndex(dates_of_numbers(column))
+        monthly = dates.is_month_start.all() or dates.is_month_end.all()
+        if _CALENDAR_NAME.search(str(column.name)) or (monthly and dates.normalize().nunique() > 2):
+            return dates
+    numbers = column.to_numpy("float64", na_value=np.nan)
+    if (wrong := ~np.isfinite(numbers) | (numbers != np.floor(numbers))).any():
+        if (dates := _dates_of_years(numbers)) is not None:
+            return dates.rename(column.name)
+        raise ValueError(
+            f"Column {column.name!r} must hold dates, whole numbers or evenly spaced years, but "
+            f"row {wrong.argmax() + 1} has {column.iloc[wrong.argmax()]}."
+        )
+    whole = column.astype("int64").reset_index(drop=True)
+    dates = dates_of_numbers(whole) if (whole > 10**5).all() else None  # 20200131, 202001
+    return pd.Index(whole if dates is None else dates)
+
+
+def _dates_of_years(years: np.ndarray) -> pd.DatetimeIndex | None:
     """Starts of months where the years fall on months, else evenly spaced dates, else None."""
     points, rows = np.unique(years, return_inverse=True)
     if not 1000 <= points[0] <= points[-1] < 3000:
