@@ -30,7 +30,7 @@ class _Dialect:
     def rows(self, data: bytes) -> Iterator[grid.Row]:
         """For the few rows that are looked at, and for line numbers, which Arrow does not give."""
         csv.field_size_limit(2**31 - 1)
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+        text = io.TextIOWrapper(pa.BufferReader(data), "utf-8", newline="")
         reader = csv.reader(
             text, delimiter=self.delimiter, quotechar=self.quote, escapechar=self.escape
         )
@@ -106,7 +106,7 @@ def _as_utf8(data: bytes, encoding: str) -> bytes:
     if encoding.lower() in ("utf-8", "utf8"):  # unless a byte-order mark says otherwise
         encoding = json.detect_encoding(data[:4])
     try:
-        data = data if encoding == "utf-8" else data.decode(encoding).encode()
+        data = data if encoding == "utf-8" else str(data, encoding).encode()
     except LookupError:
         raise ValueError(f"unknown encoding {encoding!r}.") from None
     if b"\r\r\n" in data[:_START] or b"\n" not in data[:_START]:  # doubled, or an old Mac's
@@ -180,14 +180,14 @@ def _dialect(data: bytes, delimiter: str, quote: str | None) -> _Dialect:
         choices.append(_Dialect(delimiter, None))
     dialect = next((c for c in choices if _stray_quote(data, c, bool(quote)) is None), None)
     if dialect is None:
-        line = data.count(b"\n", 0, _stray_quote(data, standard, bool(quote))) + 1
+        line = data[: _stray_quote(data, standard, bool(quote))].count(b"\n") + 1
         raise ValueError(
             f"line {line} opens a quotation mark that does not close its cell. Correct it, or say "
             "--quote none if such marks are text."
         )
     takes_in_a_row = rb'"(?<![^\t\n]")(?=[^"]*\t)[^"]*\n'
     if not quote and dialect == _Dialect("\t") and (cell := re.search(takes_in_a_row, data)):
-        line = data.count(b"\n", 0, cell.start()) + 1
+        line = data[: cell.start()].count(b"\n") + 1
         raise ValueError(
             f"line {line} opens a quotation mark that takes in the next row. Say --quote none if "
             "such marks are text, or --quote '\"' if the cell has several lines."
@@ -197,7 +197,7 @@ def _dialect(data: bytes, delimiter: str, quote: str | None) -> _Dialect:
 
 def _stray_quote(data: bytes, dialect: _Dialect, trusted: bool) -> int | None:
     """Where a cell opens a quotation mark and does not end with one. Arrow would join rows."""
-    if not dialect.quote or dialect.quote.encode() not in data:
+    if not dialect.quote or data.find(dialect.quote.encode()) < 0:
         return None
     d, q = re.escape(dialect.delimiter), dialect.quote
     text = rf"[^{q}\\]++|\\[\s\S]" if dialect.escape else f"[^{q}]++"
@@ -214,7 +214,7 @@ def _last_rows(data: bytes, dialect: _Dialect) -> Iterator[grid.Row]:
     end = len(data)
     while end:
         start = data.rfind(b"\n", 0, end - 1) + 1
-        if dialect.quote and data.count(dialect.quote.encode(), start, end) % 2:
+        if dialect.quote and data[start:end].count(dialect.quote.encode()) % 2:
             return
         yield start, [cell for _, row in dialect.rows(data[start:end]) for cell in row]
         end = start

@@ -129,7 +129,7 @@ def _top(rows: list[list[str]], lines: list[int], kinds: dict[int, str], width: 
     ]
     if not kinds:  # among words, only a cell that stands alone is known for a title
         return next((place for place in whole if fullness(place) > 1), 0)
-    fitting = [place for place in whole if _fits(rows[place], kinds)] or [0]
+    fitting = [place for place in whole[:100] if _fits(rows[place], kinds)] or [0]
     data = next((p for p in fitting if 2 * len(_fits(rows[p], kinds)) > len(kinds)), fitting[0])
     above = [p for p in whole if p < data and (p == whole[0] or not _are_units(rows[p], kinds))]
     top = max(above, key=rank, default=data)

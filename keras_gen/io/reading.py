@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import lzma
+import mmap
 import re
 import sys
 import unicodedata
@@ -116,15 +117,19 @@ class Reader:
         return table.rename(columns=clear) if clear else table, cells
 
     def _grid(self, path: Path, piped: bool) -> Grid:
-        if path.suffix.lower() in _WORKBOOKS:
+        if (suffix := path.suffix.lower()) in _WORKBOOKS:
             from keras_gen.io.workbook import read_workbook
 
             return read_workbook(path, self.sheet, self.header)
+        data: Any
         if piped:
             data = sys.stdin.buffer.read()
         else:
-            with COMPRESSIONS.get(path.suffix.lower(), open)(path, "rb") as file:
-                data = file.read()
+            with COMPRESSIONS.get(suffix, open)(path, "rb") as file:
+                mapped = suffix not in COMPRESSIONS and path.is_file() and path.stat().st_size
+                data = (
+                    mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
+                )
         as_text = bool(self.keep_cells or self.types or self.decimal)
         return read_delimited(data, self.encoding, self.delimiter, self.quote, self.header, as_text)
 
