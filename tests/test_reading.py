@@ -14,6 +14,7 @@ import pytest
 import keras_gen as kg
 from keras_gen.io import large
 from keras_gen.io.columns import as_times, interpret
+from keras_gen.io.writing import write_table
 
 pytestmark = pytest.mark.once
 T = pd.Timestamp
@@ -113,6 +114,12 @@ def test_a_file_without_a_header_loses_no_row(read):
         ('a,b\n"1,234",x\n"2,500",y\n', "'1,234'.*--decimal", {"decimal": "."}, 1234),
         ("a;b\n1.234;x\n2.500;y\n", "'1.234'.*--decimal", {"decimal": ","}, 1234),
         ("v\n1,5\n2,25\n3,1\n", "--delimiter", {"delimiter": ";"}, 1.5),
+        ("tags\na;b\nc;d\n", "--delimiter none", {"delimiter": "none"}, "a;b"),
+        ("tags\na|b|c\nd|e|f\n", "--delimiter none", {"delimiter": "none"}, "a|b|c"),
+        ("name\nLee, Al\nYu, Bo\n", "--delimiter none", {"delimiter": "none"}, "Lee, Al"),
+        ("room name\nRoom 1\nRoom 2\n", "--delimiter none", {"delimiter": "none"}, "Room 1"),
+        ("Staff\nname,city\nAl,Oslo\n", "--header", {"header": True}, "Al"),
+        ("a, b;c\nd, e;f\n", "--delimiter", {"delimiter": ";"}, "d, e"),
         ("a\nKöln\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, "Köln"),
         (
             "d\n21-03-01\n21-03-02\n",
@@ -200,7 +207,11 @@ def as_lists(table):
         ("a,b\n0.1,0.2\n,\n0.3,\n", {"a": [0.1, None, 0.3], "b": [0.2, None, None]}),
         ("a,b\n1,x\n\n2,y\n,\n", {"a": [1, 2, None], "b": ["x", "y", None]}),
         ("a,b\n1,x\n2,y\n,\n,\n,\n", {"a": [1, 2], "b": ["x", "y"]}),
+        ("c,n\nred,1\n#000,\n", {"c": ["red", "#000"], "n": [1, None]}),
+        ("a;b\n1;2\n3;5\n\nOne\nTwo\nThree\nFour\n", {"a": [1, 3], "b": [2, 5]}),
+        ("sales to date\n43831\n", {"sales to date": [43831]}),
         # Headers
+        ("a,b\n\n,x\n1,y\n2,z\n", {"a": [None, 1, 2], "b": ["x", "y", "z"]}),
         ("land,2019,2020\nA,1,2\nB,4,5\n", {"land": ["A", "B"], "2019": [1, 4], "2020": [2, 5]}),
         ("id,2020-01\nA,1\nB,4\n", {"id": ["A", "B"], "2020-01": [1, 4]}),
         ('x,y\n"1",1,2\n"2",3,4\n', {"column_1": [1, 2], "x": [1, 3], "y": [2, 4]}),
@@ -280,6 +291,7 @@ def test_an_identifier_stays_text(read):
     [
         ("0.5,007,x", [0.5, "007", "x"]),
         ('"1,234.5",7,"a\nb, c, d"', [1234.5, 7, "a\nb, c, d"]),
+        ('0.5,7,"Hi" she said', "line 5002 opens a quotation mark"),
         ("oops,7,x", "line 5002 has 'oops'"),
         ('0.5,7,"x\n0.5,7,y\n0.5,7,"z', "line 5002 opens a quotation mark"),
     ],
@@ -293,6 +305,13 @@ def test_the_end_of_a_long_file_counts_like_its_start(read, last, outcome):
         table = read(content)
         assert len(table) == 5001 and table.iloc[-1].tolist() == outcome
         table.iloc[0, 0] = 1.0  # Arrow's own memory is read-only
+
+
+@pytest.mark.parametrize("row", ['"a\nb\nc\nd"', '0.125,"a\n0.5,b\n0.5,c"'])
+def test_cells_of_several_lines_survive_the_ends_of_blocks(read, row):
+    header = "x,w" if "," in row else "w"
+    table = read(f"{header}\n" + f"{row}\n" * 300_000)
+    assert len(table) == 300_000 and set(table["w"]) == {row.split('"')[1]}
 
 
 def workbook(path, **sheets):
@@ -338,6 +357,19 @@ def test_the_sheet_is_the_fullest_visible_one_and_is_read_whole(tmp_path):
     with pytest.raises(ValueError, match="'first', 'second'.*--sheet"):
         kg.read_table(path)
     assert len(kg.read_table(path, sheet="Second")) == 1
+
+
+def test_gaps_at_the_end_of_a_sheet_are_rows_but_formats_are_not(tmp_path):
+    table, path = pd.DataFrame({"y": [1.5, None, 2.5, None, None]}), tmp_path / "t.xlsx"
+    write_table([table], path)
+    assert as_lists(kg.read_table(path)) == as_lists(table)
+    table.to_excel(path, index=False, engine="openpyxl")
+    book = openpyxl.load_workbook(path)
+    assert as_lists(kg.read_table(path)) == as_lists(table)
+    book.active["A20"].number_format = "0.00"
+    book.active.row_dimensions[30].height = 40
+    book.save(path)
+    assert len(kg.read_table(path)) <= len(table)
 
 
 def test_a_formula_needs_its_result(tmp_path):
@@ -420,6 +452,19 @@ QUARTERS = pd.date_range("1991", periods=30, freq="QS")
 def test_times(column, expected):
     for form in (pd.Series(column), pd.Series(column).astype("category")):
         assert list(as_times(form[::-1])) == list(expected)[::-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "expected"),
+    [
+        ("Day", [43831, 43832], [T("2020-01-01"), T("2020-01-02")]),
+        ("OrderDate", ["43831.5", "43832"], [T("2020-01-01 12:00"), T("2020-01-02")]),
+        ("t", [43831, 43862, 43891], list(pd.date_range("2020", periods=3, freq="MS"))),
+        ("t", [43831, 43832, 43833], [43831, 43832, 43833]),
+    ],
+)
+def test_day_numbers_are_dates_but_steps_are_not(name, numbers, expected):
+    assert list(as_times(pd.Series(numbers, name=name))) == expected
 
 
 def test_uneven_fractions_are_no_times():

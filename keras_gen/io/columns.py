@@ -146,10 +146,9 @@ def _kind(text: Array) -> str:
         # Many different words make a column of codes; a few are strays, to be reported.
         few = kind != "boolean" and len(strays) <= 3
         if sum(strays) <= (0.5 if few else 0.1) * sample.total():
-            are_names = (
-                are_codes(_without(text, GAPS)) if kind == "number" else _are_seasons(set(sample))
-            )
-            return "category" if are_names else kind
+            if kind == "number":
+                return "category" if are_codes(_without(text, GAPS)) else kind
+            return "category" if _are_seasons(set(sample)) else kind
     return "category"
 
 

@@ -8,7 +8,8 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
@@ -26,6 +27,7 @@ class _Dialect:
     delimiter: str
     quote: str | None = '"'
     escape: str | None = None
+    multiline: bool = True  # whether a cell may hold a line break, which slows Arrow down
 
     def rows(self, data: bytes) -> Iterator[grid.Row]:
         """For the few rows that are looked at, and for line numbers, which Arrow does not give."""
@@ -41,21 +43,16 @@ class _Dialect:
         return [row for _, row in head if any(row) and not row[0].startswith("#")]
 
 
-def read_delimited(
-    data: bytes,
-    encoding: str,
-    delimiter: str | None,
-    quote: str | None,
-    header: bool | None,
-    as_text: bool,
-) -> grid.Grid:
-    data = _as_utf8(data, encoding)
-    delimiter = _NO_DELIMITER if delimiter == "none" else delimiter or _delimiter(data)
+def read_delimited(data: bytes, options: Any) -> grid.Grid:
+    """`data` may be a mapped file. `options` is the `Reader`."""
+    data = _as_utf8(data, options.encoding)
+    delimiter = options.delimiter or _delimiter(data)
+    delimiter = _NO_DELIMITER if delimiter == "none" else delimiter
     data = _unpadded(data, delimiter)
-    dialect = _dialect(data, delimiter, quote)
+    dialect = _dialect(data, delimiter, options.quote)
     head = grid.head_of(dialect.rows(data))
     as_r_writes = delimiter == "\t" or b'\n"' in data[:_START]
-    names, start = grid.find_header(head, header, row_names=as_r_writes)
+    names, start = grid.find_header(head, options.header, row_names=as_r_writes)
     width = len(names)
     first = [row for line, row in head if line > start and len(row) == width]
     table = pa.py_buffer(data)[: grid.table_end(_last_rows(data, dialect), width, len(data))]
@@ -67,11 +64,12 @@ def read_delimited(
     def line_of(row: int) -> str:
         return f"line {next(itertools.islice(records(), row, None))[0]}"
 
-    # Arrow is twice as fast if fractions are never text, and if no cell has several lines.
+    # Arrow is twice as fast if fractions are never text. A word among them needs a second pass.
+    as_text = options.keep_cells or options.types or options.decimal
     fractions = {p for p, cells in enumerate(zip(*first)) if not as_text and are_fractions(cells)}
-    for floats, multiline in ((fractions, False), (set(), True)):
+    for floats in (fractions, set()):
         with contextlib.suppress(pa.ArrowInvalid):
-            columns = _columns(table, dialect, start, width, floats, multiline)
+            columns = _columns(table, dialect, start, width, floats)
             return grid.Grid(names, columns, line_of, first, delimiter)
     for line, row in records():
         if row and len(row) != width:
@@ -83,10 +81,10 @@ def read_delimited(
 
 
 def _columns(
-    table: pa.Buffer, dialect: _Dialect, start: int, width: int, floats: set[int], multiline: bool
+    table: pa.Buffer, dialect: _Dialect, start: int, width: int, floats: set[int]
 ) -> list[pa.ChunkedArray]:
     types = {str(p): pa.float64() if p in floats else pa.string() for p in range(width)}
-    block = max(2**20, 2**12 * width)
+    block = 2**24 if dialect.multiline or width > 256 else 2**20  # a row must fit into it
     return arrow_csv.read_csv(
         table,
         arrow_csv.ReadOptions(skip_rows=start, column_names=list(types), block_size=block),
@@ -94,7 +92,7 @@ def _columns(
             delimiter=dialect.delimiter,
             quote_char=dialect.quote or False,
             escape_char=dialect.escape or False,
-            newlines_in_values=multiline,
+            newlines_in_values=dialect.multiline,
             ignore_empty_lines=width > 1,
             invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
@@ -130,7 +128,7 @@ def _delimiter(data: bytes) -> str:
     scores = {
         delimiter: (_regularity(rows), _share_of_data(rows[-1][:40]))
         for delimiter, rows in samples.items()
-        if _regularity(rows) >= 0.5
+        if _regularity(rows) >= 0.5 or _regularity(rows[:3]) == 1
     }
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
@@ -167,32 +165,31 @@ def _unpadded(data: bytes, delimiter: str) -> bytes:
 
 def _dialect(data: bytes, delimiter: str, quote: str | None) -> _Dialect:
     """Standard CSV wherever that fits the whole file."""
-    standard = _Dialect(delimiter, None if quote == "none" else quote or '"')
-    choices = [standard]
-    if b"\\" in data[:_START]:
-        choices.append(replace(standard, escape="\\"))
+    mark, start, d = None if quote == "none" else quote or '"', data[:_START], re.escape(delimiter)
+    standard = _Dialect(delimiter, mark)
+    choices = [_Dialect(delimiter, mark, multiline=False), standard]
+    if b"\\" in start:
+        choices.append(_Dialect(delimiter, mark, escape="\\"))
         choices.sort(key=lambda dialect: -_regularity(dialect.sample(data)))
-    if not quote and b"'" in data[:_START]:
-        d = re.escape(delimiter)  # but '=A1 is a formula that is kept as text
-        if re.search(rf"(?m)(^|{d})'[^=+@'\n-][^'\n]*'({d}|\r?$)".encode(), data[:_START]):
-            choices.insert(int(b'"' in data[:_START]), _Dialect(delimiter, "'"))
+    single = rf"(?m)(^|{d})'[^=+@'\n-][^'\n]*'({d}|\r?$)"  # '=A1 is a formula kept as text
+    if not quote and b"'" in start and re.search(single.encode(), start):
+        choices.insert(2 if f'{delimiter}"'.encode() in start else 0, _Dialect(delimiter, "'"))
     if not quote and delimiter == "\t":  # many a TSV knows no quoting
         choices.append(_Dialect(delimiter, None))
     dialect = next((c for c in choices if _stray_quote(data, c, bool(quote)) is None), None)
     if dialect is None:
-        line = data[: _stray_quote(data, standard, bool(quote))].count(b"\n") + 1
-        raise ValueError(
-            f"line {line} opens a quotation mark that does not close its cell. Correct it, or say "
-            "--quote none if such marks are text."
-        )
+        _refuse_quote(data[: _stray_quote(data, standard, bool(quote))], "does not close its cell")
     takes_in_a_row = rb'"(?<![^\t\n]")(?=[^"]*\t)[^"]*\n'
     if not quote and dialect == _Dialect("\t") and (cell := re.search(takes_in_a_row, data)):
-        line = data[: cell.start()].count(b"\n") + 1
-        raise ValueError(
-            f"line {line} opens a quotation mark that takes in the next row. Say --quote none if "
-            "such marks are text, or --quote '\"' if the cell has several lines."
-        )
+        _refuse_quote(data[: cell.start()], "takes in a row (--quote '\"' allows that)")
     return dialect
+
+
+def _refuse_quote(before: bytes, fault: str) -> NoReturn:
+    line = before.count(b"\n") + 1
+    raise ValueError(
+        f"line {line} opens a quotation mark that {fault}. Say --quote none if such marks are text."
+    )
 
 
 def _stray_quote(data: bytes, dialect: _Dialect, trusted: bool) -> int | None:
@@ -203,10 +200,11 @@ def _stray_quote(data: bytes, dialect: _Dialect, trusted: bool) -> int | None:
     text = rf"[^{q}\\]++|\\[\s\S]" if dialect.escape else f"[^{q}]++"
     # Two marks that stand alone in their cells, on different lines, mean "as above".
     no_ditto = "" if trusted else rf"(?!(?:\r?\n[^{q}]*{d}|{d}[^{q}]*\n(?:[^{q}]*{d})?){q})"
-    quoted_cell = rf"{q}{no_ditto}(?:{text}|{q}{q})*+{q}(?![^{d}\r\n])"
+    inside = text if dialect.multiline else rf"[^{q}\r\n]++"
+    quoted_cell = rf"{q}{no_ditto}(?:{inside}|{q}{q})*+{q}(?![^{d}\r\n])"
     within_a_cell = rf"(?<=[^{d}\r\n]){q}"
-    end = re.match(f"(?:{text}|{within_a_cell}|{quoted_cell})*+".encode(), data).end()  # type: ignore[union-attr]
-    return end if end < len(data) else None
+    fine: Any = re.match(f"(?:{text}|{within_a_cell}|{quoted_cell})*+".encode(), data)
+    return fine.end() if fine.end() < len(data) else None
 
 
 def _last_rows(data: bytes, dialect: _Dialect) -> Iterator[grid.Row]:

@@ -1,5 +1,6 @@
 """Find the table among the rows of a file: its header, and the titles and notes around it."""
 
+import itertools
 import re
 import statistics
 from collections import Counter
@@ -54,7 +55,7 @@ def find_header(head: list[Row], header: bool | None, row_names: bool) -> tuple[
     width = max(statistics.multimode(map(len, list(filter(_has_data, last)) or last)))
     checks.count("The number of columns", width, checks.MAX_COLUMNS)
     kinds = _data_columns([row for row in rows[1:][-_LOOKED_AT:] if len(row) == width] or last)
-    top = _top(rows, lines, kinds, width)
+    top = _top(rows, [n for n, (_, row) in enumerate(head) if _filled(row)], kinds, width)
     names, seems_header = rows[top], _has_header(rows, top, kinds)
 
     # A line of one field is a title only above a sure header. Else it may name the only column.
@@ -112,15 +113,19 @@ def _fits(row: list[str], kinds: dict[int, str]) -> list[str]:
     return [row[p] for p, kind in kinds.items() if p < len(row) and kind_of_cell(row[p]) == kind]
 
 
-def _top(rows: list[list[str]], lines: list[int], kinds: dict[int, str], width: int) -> int:
-    """The header, which is the fullest row above the data; or else the first row of data."""
+def _top(rows: list[list[str]], places: list[int], kinds: dict[int, str], width: int) -> int:
+    """The row above the data that names most of it; or else the first row of data.
+
+    `places` numbers the rows with the empty ones counted.
+    """
 
     def fullness(place: int) -> int:
         return _filled(rows[place]) + (not rows[place][0])  # an index often has no name
 
     def rank(place: int) -> tuple:
         """Among equals, comments and the rows that an empty line sets apart are titles."""
-        return fullness(place), not rows[place][0].startswith("#"), lines[place] - place
+        row = rows[place]
+        return _misfits(row, kinds), fullness(place), row[0][:1] != "#", places[place] - place
 
     whole = [
         place
@@ -129,13 +134,14 @@ def _top(rows: list[list[str]], lines: list[int], kinds: dict[int, str], width: 
     ]
     if not kinds:  # among words, only a cell that stands alone is known for a title
         return next((place for place in whole if fullness(place) > 1), 0)
-    fitting = [place for place in whole[:100] if _fits(rows[place], kinds)] or [0]
-    data = next((p for p in fitting if 2 * len(_fits(rows[p], kinds)) > len(kinds)), fitting[0])
+    is_data = (2 * len(_fits(rows[place], kinds)) > len(kinds) for place in whole)
+    data = next(itertools.compress(whole, is_data), whole[-1])
     above = [p for p in whole if p < data and (p == whole[0] or not _are_units(rows[p], kinds))]
     top = max(above, key=rank, default=data)
-    if fullness(top) < fullness(data) and _has_header(rows, data, kinds) is not False:
-        return data  # years, under a title
-    return min(top, fitting[0]) if _has_header(rows, top, kinds) is False else top
+    if _has_header(rows, top, kinds) is False:
+        return min(top, *whole)
+    is_under_a_title = fullness(top) < fullness(data)  # a header of years looks like data
+    return data if is_under_a_title and _has_header(rows, data, kinds) is not False else top
 
 
 def _has_header(rows: list[list[str]], place: int, kinds: dict[int, str]) -> bool | None:
@@ -202,7 +208,7 @@ def table_end(backward: Iterable[Row], width: int, end: int) -> int:
         if is_record:
             break
         footer.append((place, row))
-        if not _filled(row) or row[0].startswith(("#", "```")):
+        if not _filled(row) or row[0].startswith(("#", "```") if len(row) < width else "# "):
             n_footer = len(footer)
     rows = [row for _, row in footer[:n_footer] if row]
     is_one_row_of_gaps = len(rows) == 1 and not _filled(rows[0]) and len(rows[0]) == width

@@ -107,7 +107,7 @@ class Reader:
         except UnicodeError:
             raise ValueError(
                 f"{shown}: the file is not {self.encoding} text. Name its encoding, as in "
-                "--encoding cp1252. (Workbooks, Parquet and compressed files go by their names.)"
+                "--encoding cp1252. (Workbooks, Parquet and .gz files are known by their names.)"
             ) from None
         except _UNREADABLE as error:
             raise ValueError(f"{shown}: {error}") from None
@@ -117,21 +117,11 @@ class Reader:
         return table.rename(columns=clear) if clear else table, cells
 
     def _grid(self, path: Path, piped: bool) -> Grid:
-        if (suffix := path.suffix.lower()) in _WORKBOOKS:
+        if path.suffix.lower() in _WORKBOOKS:
             from keras_gen.io.workbook import read_workbook
 
             return read_workbook(path, self.sheet, self.header)
-        data: Any
-        if piped:
-            data = sys.stdin.buffer.read()
-        else:
-            with COMPRESSIONS.get(suffix, open)(path, "rb") as file:
-                mapped = suffix not in COMPRESSIONS and path.is_file() and path.stat().st_size
-                data = (
-                    mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
-                )
-        as_text = bool(self.keep_cells or self.types or self.decimal)
-        return read_delimited(data, self.encoding, self.delimiter, self.quote, self.header, as_text)
+        return read_delimited(sys.stdin.buffer.read() if piped else _content(path), self)
 
     def _frames(self, grid: Grid) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         places = [p for p, name in enumerate(grid.names) if name or _is_used(grid.columns[p])]
@@ -159,6 +149,15 @@ class Reader:
             table = table[~spacers].reset_index(drop=True)
             given = given if given is None else given[~spacers].reset_index(drop=True)
         return table, given
+
+
+def _content(path: Path) -> Any:
+    """A plain file is mapped, which saves a copy. A pipe and an empty file cannot be."""
+    opener = COMPRESSIONS.get(path.suffix.lower(), open)
+    with opener(path, "rb") as file:
+        if opener is open and path.is_file() and path.stat().st_size:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return file.read()
 
 
 def _ends_in_totals(columns: list[Array], marks: Marks) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 from keras_gen.io.dates import are_serials, dates_of_numbers
 
 _DAYS_IN_YEAR = 365.25
-_CALENDAR_NAME = re.compile(r"(?i)date|datum|fecha|day|week|month|quarter|year|period")
+_CALENDAR_NAME = re.compile(r"(?i)date|day|week|month|quarter|year|period")
 
 
 def times_of_numbers(column: pd.Series) -> pd.Index:

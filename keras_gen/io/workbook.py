@@ -1,6 +1,5 @@
 """Spreadsheets, read by calamine."""
 
-import datetime
 import re
 import zipfile
 from pathlib import Path
@@ -27,7 +26,7 @@ def read_workbook(path: Path, sheet: str | None, header: bool | None) -> grid.Gr
         book_xml, sheet_xml = _xml(path, index)
         _require_results(book_xml, sheet_xml)
         values += [[""] * len(values[0])] * (_last_written_row(sheet_xml) - len(values))
-    rows = [list(map(_text, row)) for row in values]
+    rows = [list(map(str, row)) for row in values]
     names, start = grid.find_header(grid.head_of(enumerate(rows, 1)), header, row_names=False)
     end = grid.table_end(reversed(list(enumerate(rows))), len(names), len(rows))
     columns = [
@@ -63,13 +62,6 @@ def _value(cell: Any) -> Any:
     if isinstance(cell, float) and cell.is_integer() and abs(cell) <= 2**53:
         return int(cell)
     return cell.value if isinstance(cell, calamine.CellError) else cell
-
-
-def _text(cell: Any) -> str:
-    if isinstance(cell, datetime.timedelta):  # as a spreadsheet shows it
-        minutes, seconds = divmod(round(abs(cell).total_seconds()), 60)
-        return f"{'-' * (cell.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return str(cell)
 
 
 def _fullest(sheets: dict[str, list[list]]) -> str:

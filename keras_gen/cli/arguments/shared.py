@@ -47,7 +47,7 @@ def add_reading(parser: ArgumentParser) -> None:
     add(
         "--delimiter",
         type=lambda text: "\t" if text in ("tab", r"\t") else text,
-        help="one character, or tab",
+        help="one character, tab, or none for a single column",
     )
     add("--quote", choices=['"', "'", "none"], metavar="MARK", help="\" or ' or none")
     add("--sheet", help="the name of a workbook's sheet (default: the fullest)")
