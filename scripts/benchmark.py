@@ -15,13 +15,14 @@ from series_data import tasks
 
 from keras_gen.backend.selection import installed_backends
 
-WITH_PEER = ("founding", "adult", "autoregression")
+TABLES = ("adult", "default_credit", "shoppers")
+WITH_PEER = ("founding", *TABLES, "autoregression")
 QUICK_PEERS = ("founding", "autoregression")  # these run once for each seed
 BENCHMARKS = (
     "founding",
     "default_flow",
     "two_moons",
-    "adult",
+    *TABLES,
     "autoregression",
     "cold_start",
 )

@@ -57,18 +57,20 @@ def two_moons(folder: str, seed: int) -> Result:
     return {"fit_s": seconds, "C2ST": np.mean(accuracies)}
 
 
-def adult(folder: str, seed: int) -> Result:
-    (train, held_out), model = protocols.adult(folder), kg.TabularFlow(seed=seed)
-    seconds = timed(lambda: model.fit(train, verbose=0))[0]
-    samples, women = model.sample(len(held_out), seed=seed), held_out[held_out["sex"] == "Female"]
-    return {
-        "fit_s": seconds,
-        "C2ST": protocols.table_c2st(held_out, samples),
-        "nearest_share": protocols.nearest_row_share(samples, train, held_out),
-        "C2ST_women": protocols.table_c2st(
-            women, model.sample(len(women), {"sex": "Female"}, seed)
-        ),
-    }
+def _table(name: str, folder: str, seed: int) -> Result:
+    (train, held_out), model = protocols.table(folder, name), kg.TabularFlow(seed=seed)
+    fit = functools.partial(model.fit, verbose=0)
+    scores = protocols.table_scores(train, held_out, fit, lambda n: model.sample(n, seed=seed))
+    if name == "adult":
+        women = held_out[held_out["sex"] == "Female"]
+        drawn = model.sample(len(women), {"sex": "Female"}, seed)
+        scores["C2ST_women"] = protocols.table_c2st(women, drawn)
+    return scores
+
+
+adult = functools.partial(_table, "adult")
+default_credit = functools.partial(_table, "default_credit")
+shoppers = functools.partial(_table, "shoppers")
 
 
 def autoregression(folder: str, seed: int) -> Result:

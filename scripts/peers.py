@@ -1,5 +1,6 @@
 """The peers' side of each benchmark. Runs in the environment of peer-requirements.txt."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -48,14 +49,16 @@ def founding(folder: str, seed: int) -> Result:
     return {"fit_s": timed(train)[0], **first_and_later(sample)}
 
 
-def adult(folder: str, seed: int) -> Result:
-    from ctgan import TVAE
+def _table(name: str, folder: str, seed: int) -> Result:
+    from mostlyai.engine import TabularARGN
 
-    (train, held_out), model = protocols.adult(folder), TVAE()
-    model.set_random_state(seed)
-    words = list(train.select_dtypes(exclude="number"))
-    seconds = timed(lambda: model.fit(train.reset_index(drop=True), words))[0]
-    return {"fit_s": seconds, "C2ST": protocols.table_c2st(held_out, model.sample(len(held_out)))}
+    (train, held_out), model = protocols.table(folder, name), TabularARGN(random_state=seed)
+    return protocols.table_scores(train.reset_index(drop=True), held_out, model.fit, model.sample)
+
+
+adult = functools.partial(_table, "adult")
+default_credit = functools.partial(_table, "default_credit")
+shoppers = functools.partial(_table, "shoppers")
 
 
 def autoregression(folder: str, seed: int) -> Result:

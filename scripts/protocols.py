@@ -54,12 +54,30 @@ def two_moons_c2st(reference: np.ndarray, samples: np.ndarray) -> float:
     return cross_val_score(classifier, rows, labels, cv=folds, n_jobs=-1).mean()
 
 
-def adult(folder: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    table = pd.read_csv(
-        Path(folder, "adult.data"), names=ADULT_COLUMNS.split(), skipinitialspace=True
-    )
-    table, cut = table.sample(frac=1, random_state=0), int(0.8 * len(table))
-    return table[:cut], table[cut:]
+def table(folder: str, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The training rows and the held-out rows of "adult", "default_credit" or "shoppers"."""
+    if name == "adult":
+        path = Path(folder, "adult.data")
+        rows = pd.read_csv(path, names=ADULT_COLUMNS.split(), skipinitialspace=True)
+    else:
+        rows = pd.read_csv(Path(folder, f"{name}.csv.gz")).drop(columns="ID", errors="ignore")
+    rows, cut = rows.sample(frac=1, random_state=0), int(0.8 * len(rows))
+    return rows[:cut], rows[cut:]
+
+
+def table_scores(
+    train: pd.DataFrame, held_out: pd.DataFrame, fit: Callable, sample: Callable
+) -> dict[str, float]:
+    """The time of `fit(train)` and of the first `sample(100_000)`, and how good its rows are."""
+    fit_s = timed(lambda: fit(train))[0]
+    sample_s, samples = timed(lambda: sample(100_000))
+    samples = samples[: len(held_out)].astype(held_out.dtypes)
+    return {
+        "fit_s": fit_s,
+        "sample_s": sample_s,
+        "C2ST": table_c2st(held_out, samples),
+        "nearest_share": nearest_row_share(samples, train, held_out),
+    }
 
 
 def table_c2st(real: pd.DataFrame, samples: pd.DataFrame) -> float:

@@ -103,7 +103,7 @@ def imputation(folder: str, seed: int) -> Result:
     results, rng = {}, np.random.default_rng(seed)
     for name, table in (
         ("penguins", kg.datasets.penguins().dropna()),
-        ("adult", protocols.adult(folder)[0][:5000]),
+        ("adult", protocols.table(folder, "adult")[0][:5000]),
     ):
         numbers = list(table.select_dtypes("number"))
         hidden, gappy = rng.random(table[numbers].shape) < 0.2, table.copy()

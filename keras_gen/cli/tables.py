@@ -2,6 +2,7 @@
 
 import itertools
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,18 @@ import pandas as pd
 import keras_gen as kg
 from keras_gen import checks
 from keras_gen.cli.files import check_outputs, given_types, read, say
+from keras_gen.io.names import chosen_name
 from keras_gen.io.writing import write_table
 
 _PART_ROWS = 2**17
+_USUAL_ROWS = 1000
 
 
 def fit(args: Namespace) -> None:
     check_outputs(args, model=args.out)
     checks.optional_count("--epochs", args.epochs)
+    checks.count("--min-count", args.min_count)
+    rules = [text for text in args.rules or ["auto"] if text != "none"]
     types, source = given_types(args), Path(args.table)
     if source.suffix.lower() == ".parquet" and source.is_file():  # read in parts
         data, fingerprint = source, f"{source.stat().st_size} {source.stat().st_mtime}".encode()
@@ -31,7 +36,7 @@ def fit(args: Namespace) -> None:
 
     from keras_gen.cli.resuming import resumable
 
-    model = kg.TabularFlow(types, seed=args.seed)
+    model = kg.TabularFlow(types, seed=args.seed, min_count=args.min_count, rules=rules)
     with resumable(model, args, fingerprint, args.out) as options:
         model.fit(data, epochs=args.epochs, **options)
     say(f"Saved {args.out}")
@@ -48,18 +53,41 @@ def _load(args: Namespace, points_too: bool = False) -> Any:
 
 
 def _read_for(model: Any, args: Namespace, source: str) -> pd.DataFrame:
+    """Times, and dates such as 20240131, are left for the model to read."""
     types = getattr(model, "column_types", {})
+    for column in model.state.encoding.columns if types else ():
+        if column.notation:
+            types[column.name] = "category" if column.dtype in ("str", "object") else "integer"
     return read(args, source, names=list(types), types=types)
 
 
 def sample(args: Namespace) -> None:
     check_outputs(args, table=args.out)
-    checks.count("-n", args.n, checks.MAX_SAMPLES)
-    model, given = _load(args, points_too=not args.given), {k: v or None for k, v in args.given}
-    if isinstance(model, kg.TabularFlow):
-        write_table(model.sample_parts(args.n, given, args.seed), args.out)
-    else:
-        write_table(_point_parts(model, args.n, args.seed), args.out)
+    checks.optional_count("-n", args.n, checks.MAX_SAMPLES)
+    model = _load(args, points_too=not (args.given or args.table))
+    if not isinstance(model, kg.TabularFlow):
+        return write_table(_point_parts(model, args.n or _USUAL_ROWS, args.seed), args.out)
+    given = _given(model, args.given)
+    if args.table:
+        rows = _read_for(model, args, args.table)
+        for name, value in given.items():
+            rows[name] = pd.Series([value] * len(rows), rows.index, object)
+        return write_table(model.sample_parts(args.n, rows, args.seed), args.out)
+    write_table(model.sample_parts(args.n or _USUAL_ROWS, given, args.seed), args.out)
+
+
+def _given(model: Any, pairs: list[tuple[str, str]]) -> dict[Any, Any]:
+    """Several values of a column are a list, and LOW..HIGH is a range where there is an order."""
+    types, values = model.column_types, defaultdict(list)
+    for label, text in pairs:
+        name = chosen_name("column", label, types)
+        is_range = ".." in text and types[name] in ("number", "integer", "date", "time")
+        value = tuple(end or None for end in text.split("..")) if is_range else text or None
+        values[name].append(value)
+    for name, own in values.items():
+        if len(own) > 1 and any(isinstance(value, tuple) for value in own):
+            raise ValueError(f"--given takes one range for {name!r}, or else several values.")
+    return {name: own if len(own) > 1 else own[0] for name, own in values.items()}
 
 
 def _point_parts(flow: Any, n: int, seed: int | None) -> Iterator[pd.DataFrame]:
@@ -86,9 +114,14 @@ def score(args: Namespace) -> None:
     check_outputs(args, table=args.out)
     model = _load(args, points_too=True)
     table = _read_for(model, args, args.table)
-    write_table(
-        [_with_column(table, "log_density", model.log_prob(table, seed=args.seed or 0))], args.out
-    )
+    scores, is_table = {}, isinstance(model, kg.TabularFlow)
+    if not is_table or not model.why_no_density or model.state.is_old:
+        scores["log_density"] = model.log_prob(table, seed=args.seed or 0)
+    if is_table and not model.state.is_old:
+        scores["surprise"] = model.surprise(table)
+    for name, values in scores.items():
+        table = _with_column(table, name, values)
+    write_table([table], args.out)
 
 
 def _with_column(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:

@@ -76,10 +76,12 @@ def c2st(real: Any, samples: Any, most: int = 10_000, seed: int | None = 0) -> D
     return _beside_floor(classifier_accuracy, real, samples, most, seed)
 
 
-def classifier_accuracy(a: np.ndarray, b: np.ndarray, categorical: Any = None) -> float:
-    """The 3-fold accuracy of gradient-boosted trees."""
+def classifier_accuracy(
+    a: np.ndarray, b: np.ndarray, categorical: Any = None, people: Any = None
+) -> float:
+    """The 3-fold accuracy of gradient-boosted trees. The rows of one of `people` share a fold."""
     from sklearn.ensemble import HistGradientBoostingClassifier
-    from sklearn.model_selection import StratifiedKFold, cross_val_score
+    from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_score
 
     rows, labels = np.concatenate([a, b]), np.arange(len(a) + len(b)) >= len(a)
     trees = HistGradientBoostingClassifier(
@@ -87,5 +89,7 @@ def classifier_accuracy(a: np.ndarray, b: np.ndarray, categorical: Any = None) -
         min_samples_leaf=int(np.clip(len(a) // 15, 2, 20)),
         random_state=0,
     )
-    folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    return float(cross_val_score(trees, rows, labels, cv=folds, error_score="raise").mean())
+    folds = (StratifiedKFold if people is None else GroupKFold)(3, shuffle=True, random_state=0)
+    return float(
+        cross_val_score(trees, rows, labels, groups=people, cv=folds, error_score="raise").mean()
+    )

@@ -8,17 +8,21 @@ import numpy as np
 import pandas as pd
 
 from keras_gen import checks
+from keras_gen.evaluation import table_faults as faults
 from keras_gen.evaluation import table_measures as measures
 from keras_gen.io.names import chosen_name
 from keras_gen.io.writing import check_output
 from keras_gen.seeds import generator
-from keras_gen.tables.inference import infer_kind
-from keras_gen.tables.source import as_frame
+from keras_gen.tables.holders import MIN_COUNT
+from keras_gen.tables.schema import Schema, learn_schema
+from keras_gen.tables.source import Source, as_frame
 
 _LEAST_ROWS = 20
 _MOST_ROWS = 10_000
 _MOST_TRAINING_ROWS = 50_000
-_MOST_PAIRED_COLUMNS = 100
+_MOST_PAIRED_COLUMNS = 40  # more cannot be labelled in a picture
+_EXAMPLES = 5
+_SHOWN_FAULTS = 5
 
 
 @dataclass
@@ -34,10 +38,13 @@ class Quality:
     c2st: float
     floor: float  # real rows against real rows
     shuffled: float  # real rows against themselves with each column shuffled
-    n_rows: int
+    n_rows: int  # on each side of the classifier; people, where rows repeat them
     column_distances: dict[Any, float]
     usefulness: Usefulness | None
     copying: measures.Copying | None
+    rules: list[faults.RuleCheck]
+    leaks: list[faults.Leak]
+    examples: pd.DataFrame = field(repr=False)  # synthetic rows, without what they leak
     features: measures.Features = field(repr=False)
     real: np.ndarray = field(repr=False)
     synthetic: np.ndarray = field(repr=False)
@@ -48,9 +55,15 @@ class Quality:
         noise = 2 * np.sqrt(0.25 / (2 * self.n_rows))
         excess, shuffled = self.c2st - 0.5, self.shuffled - 0.5
         like_shuffled = shuffled > max(0.05, 1.5 * noise) and excess > max(shuffled * 0.6, noise)
-        if like_shuffled or excess > 0.25 + noise or (self.copying and self.copying.flagged):
+        found = [*self.broken_rules, *self.leaks]
+        copied = self.copying and self.copying.flagged
+        if like_shuffled or excess > 0.25 + noise or copied or any(f.is_grave for f in found):
             return "fail"
-        return "good" if excess <= max(0.05, noise) else "fair"
+        return "good" if excess <= max(0.05, noise) and not found else "fair"
+
+    @property
+    def broken_rules(self) -> list[faults.RuleCheck]:
+        return sorted((r for r in self.rules if r.is_broken), key=lambda rule: -rule.synthetic)
 
     @property
     def passed(self) -> bool:
@@ -64,6 +77,11 @@ class Quality:
             f"{self.n_rows:,} rows each).",
             f"The column that differs most is {worst!r}, by {self.column_distances[worst]:.3f}.",
         ]
+        for found, what in ((self.leaks, "columns leak"), (self.broken_rules, "rules are broken")):
+            lines += map(str, found[:_SHOWN_FAULTS])
+            lines += [f"In all, {len(found)} {what}."] * (len(found) > _SHOWN_FAULTS)
+        if self.rules and not self.broken_rules:
+            lines.append(f"The rules found in the real rows are kept ({len(self.rules)} checked).")
         if use := self.usefulness:
             lines.append(
                 f"Predicting {use.target!r} on held-out rows: {use.measure} {use.synthetic:.3f} "
@@ -77,7 +95,9 @@ class Quality:
                 f"({copy.real_identical_share:.1%} of held-out rows do)."
             )
         else:
-            lines.append("Copying was not checked: that needs the training rows.")
+            lines.append(
+                "Copied rows and rare categories were not checked: that needs the training rows."
+            )
         return lines
 
     def __str__(self) -> str:
@@ -107,42 +127,51 @@ def evaluate(
 ) -> Quality:
     """Compare a `TabularFlow`, or a DataFrame of synthetic rows, with `held_out` real rows.
 
-    `train`, all the rows that the model was fitted on, adds a check for copying. `target` adds
-    how well that column is predicted after training on synthetic rows. `report` is an HTML file.
+    `train`, all the rows that the model was fitted on, adds checks for copied rows and rare
+    values. `target` adds how well that column is predicted after training on synthetic rows.
+    `report` is an HTML file. Columns that only one side has are ignored.
     """
     if report is not None:
         check_output(report)
     real, train = as_frame(held_out), None if train is None else as_frame(train)
     if len(real) < _LEAST_ROWS:
         raise ValueError(f"Evaluating needs at least {_LEAST_ROWS} held-out rows; got {len(real)}.")
-    kinds = _kinds(model, [real] if train is None else [real, train])
+    reference, rng = real if train is None else train, generator(seed)
+    names, types = _columns(model, [real, reference])
+    n_wanted = int(np.clip(len(reference), 1000, _MOST_ROWS))
+    drawn = (
+        as_frame(model) if isinstance(model, pd.DataFrame) else model.sample(n_wanted, seed=seed)
+    )
+    min_count = MIN_COUNT if isinstance(model, pd.DataFrame) else model.min_count
+    min_count = min(min_count, len(reference) // 2)
+    encoding, schema = learn_schema(Source.of(reference), types, min_count, ["auto"], names)
+    kinds = {column.name: column for column in encoding.visible}
     if target is not None:
         target = chosen_name("target", target, kinds)
         if len(kinds) == 1:
             raise ValueError(f"There is no other column to predict {target!r} from.")
 
-    rng, features = generator(seed), measures.Features.learn(real, kinds)
-    n_wanted = int(np.clip(len(real if train is None else train), 1000, _MOST_ROWS))
-    drawn = model if isinstance(model, pd.DataFrame) else model.sample(n_wanted, seed=seed)
+    def some(table: pd.DataFrame, n: float) -> pd.DataFrame:
+        return table.iloc[rng.permutation(len(table))[: round(n)]]
 
-    def rows(table: pd.DataFrame, share: float) -> np.ndarray:
-        return features.matrix(table.iloc[rng.permutation(len(table))[: round(share * len(table))]])
-
-    held, synthetic = rows(real, _MOST_ROWS / len(real)), rows(drawn, _MOST_ROWS / len(drawn))
-    half = len(held) // 2
-    learned, tested, copying = held[:half], held[half:], None
+    tables = [some(real, _MOST_ROWS), some(drawn, _MOST_ROWS)]
+    tables += [] if train is None else [some(train, _MOST_TRAINING_ROWS)]
+    features, people = measures.Features.learn(tables, kinds), _people(schema, tables)
+    held, synthetic, *others = map(features.matrix, tables)
+    half, copying = len(held) // 2, None
+    learned, tested = held[:half], held[half:]
+    real_people = people and (people[0][half:], people[0][:half])
     if train is not None:
-        learned, tested = rows(train, _MOST_TRAINING_ROWS / len(train)), held
-        copying = measures.copying(
-            features, synthetic, learned, rows(real, len(learned) / len(train))
-        )
+        learned, tested, real_people = others[0], held, people and (people[0], people[2])
+        beside = features.matrix(some(real, len(real) * len(learned) / len(train)))
+        copying = measures.copying(features, synthetic, learned, beside)
     usefulness = None
     if target is not None:
         place, n = list(kinds).index(target), min(len(learned), len(synthetic))
         results = (
             measures.usefulness(features, place, x[:n], tested) for x in (synthetic, learned)
         )
-        usefulness = Usefulness(target, "accuracy" if target in features.levels else "R²", *results)
+        usefulness = Usefulness(target, "AUC" if target in features.levels else "R²", *results)
 
     filled = features.filled(np.concatenate([held, synthetic])).T
     distances = {
@@ -151,11 +180,29 @@ def evaluate(
         )
         for name, values in zip(kinds, filled)
     }
-    c2st, floor = features.accuracy(held, synthetic), features.accuracy(tested, learned)
-    shuffled = features.accuracy(tested, rng.permuted(learned, axis=0))
-    n_rows = min(len(held), len(synthetic))
+    c2st = features.accuracy(held, synthetic, people and people[:2])
+    floor = features.accuracy(tested, learned, real_people)
+    shuffled = features.accuracy(tested, rng.permuted(learned, axis=0), real_people)
+    n_rows = min(len(held), len(synthetic), len(np.unique(people[0])) if people else len(held))
+    rules = faults.rule_checks(encoding, schema, reference, drawn)
+    leaks = faults.leaks(
+        encoding, schema, min_count, reference, None if train is None else real, drawn
+    )
+    examples = _examples(drawn, schema, leaks)[: 0 if copying and copying.flagged else None]
     quality = Quality(
-        c2st, floor, shuffled, n_rows, distances, usefulness, copying, features, held, synthetic
+        c2st,
+        floor,
+        shuffled,
+        n_rows,
+        distances,
+        usefulness,
+        copying,
+        rules,
+        leaks,
+        examples,
+        features,
+        held,
+        synthetic,
     )
     if verbose:
         print(quality)
@@ -166,18 +213,40 @@ def evaluate(
     return quality
 
 
-def _kinds(model: Any, tables: list[pd.DataFrame]) -> dict[Any, str]:
+def _columns(model: Any, tables: list[pd.DataFrame]) -> tuple[list[Any], dict[Any, str]]:
+    """The columns to compare, and the types that are known."""
     if isinstance(model, pd.DataFrame):
-        for table in tables:
-            if missing := [name for name in as_frame(model) if name not in table]:
-                raise ValueError(f"The real rows lack the columns {checks.listing(missing)}.")
-        kinds = {name: infer_kind(tables[-1][name]) for name in model}
-    elif hasattr(type(model), "column_types"):
-        kinds = model.column_types
-        for table in tables:
-            model.state.encoding.require_columns(table)
-    else:
+        if not (names := [name for name in model if all(name in table for table in tables)]):
+            raise ValueError(f"The real rows lack the columns {checks.listing(list(model))}.")
+        return names, {}
+    if not hasattr(type(model), "column_types"):
         raise ValueError(
             f"evaluate takes a TabularFlow or a DataFrame; got {type(model).__name__}."
         )
-    return {name: kind for name, kind in kinds.items() if kind != "ignore"}
+    for table in tables:
+        model.state.encoding.require_columns(table, allow_extra=True)
+    types = {name: kind for name, kind in model.column_types.items() if name in tables[-1]}
+    names = [name for name, kind in types.items() if kind != "ignore"]
+    return (
+        names,
+        {} if model.state.is_old else types,
+    )  # an old model took identifiers for categories
+
+
+def _people(schema: Schema, tables: list[pd.DataFrame]) -> list[np.ndarray] | None:
+    """The person behind each row, numbered across the tables, if the real rows repeat people."""
+    keys = [table.reindex(columns=schema.person).astype(object) for table in tables]
+    people = schema.people(pd.concat(keys, ignore_index=True))
+    if people is None or not 3 <= len(np.unique(people[: len(keys[0])])) < 0.9 * len(keys[0]):
+        return None
+    return np.split(people, np.cumsum([len(table) for table in tables])[:-1])
+
+
+def _examples(drawn: pd.DataFrame, schema: Schema, leaks: list[faults.Leak]) -> pd.DataFrame:
+    rows = drawn.iloc[:_EXAMPLES][[name for name in schema.names if name in drawn]].astype(object)
+    for leak in leaks:
+        if leak.column in rows:
+            rows[leak.column] = rows[leak.column].mask(
+                leak.rows[:_EXAMPLES], "(real, so not shown)"
+            )
+    return rows

@@ -9,9 +9,11 @@ from typing import Any
 import jinja2
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 
 from keras_gen.io.writing import atomic
 from keras_gen.plots import tables
+from keras_gen.tables.columns import spelling
 
 _SHOWN_LEVELS = 8
 _SHOWN_PAIRS = 5
@@ -33,6 +35,7 @@ def write_report(quality: Any, path: str | Path) -> None:
         ],
         dependence=_picture(tables.dependence(real, synthetic)),
         pairs=pairs,
+        examples=[[_cell(value) for value in row] for row in quality.examples.to_numpy()],
     )
     with atomic(path) as scratch:
         scratch.write_text(page, "utf-8")
@@ -42,17 +45,28 @@ def _column(quality: Any, place: int, name: Any) -> dict[str, Any]:
     both, kind = [quality.real[:, place], quality.synthetic[:, place]], quality.features.kinds[name]
     column = {"name": name, "kind": kind, "distance": quality.column_distances[name]}
     column["missing"] = [np.isnan(values).mean() for values in both]
+    known = quality.features.columns[name]  # it holds no rare value, so the page shows none
     if name in quality.features.levels:
-        shown = list(quality.features.levels[name][:_SHOWN_LEVELS])
-        column["levels"] = [
-            (level, *(np.mean(v == rank) for v in both)) for rank, level in enumerate(shown)
+        common = set(map(spelling, known.levels))
+        ranks = [
+            rank for rank, level in enumerate(quality.features.levels[name]) if level in common
         ]
-        if any(rest := [np.mean(values >= len(shown)) for values in both]):
+        ranks = ranks[:_SHOWN_LEVELS]
+        column["levels"] = [
+            (quality.features.levels[name][rank], *(np.mean(v == rank) for v in both))
+            for rank in ranks
+        ]
+        if any(rest := [np.mean(~np.isin(values, ranks) & ~np.isnan(values)) for values in both]):
             column["levels"].append(("(all others)", *rest))
-    elif min(column["missing"]) < 1:
-        real, synthetic = (values[~np.isnan(values)] for values in both)
+    elif min(column["missing"]) < 1 and not known.is_empty:
+        scale = {"date": 86_400e6, "time": 24}.get(kind, 1)  # microseconds, or hours
+        real, synthetic = (scale * values[~np.isnan(values)].clip(*known.ends) for values in both)
         column["picture"] = _picture(tables.histograms(real, synthetic, kind == "date"))
     return column
+
+
+def _cell(value: Any) -> str:
+    return "" if pd.isna(value) else str(value).removesuffix(" 00:00:00")
 
 
 def _picture(figure: Any) -> str:

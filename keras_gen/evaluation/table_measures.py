@@ -7,49 +7,55 @@ import numpy as np
 import pandas as pd
 
 from keras_gen.evaluation.distances import classifier_accuracy
-from keras_gen.tables.columns import as_numbers, spelling
-from keras_gen.tables.ticks import as_dates
+from keras_gen.tables.columns import OTHER, Column, spelling
 
 _MOST_LEVELS = 200
+_LEAST_COUNT = 10  # rows of a category, below which it tells a classifier nothing
 
 
 @dataclass
 class Features:
     """Numbers and dates as floats, and categories by rank of frequency; NaN in gaps."""
 
-    kinds: dict[Any, str]
+    columns: dict[Any, Column]
     levels: dict[Any, pd.Index]
 
     @classmethod
-    def learn(cls, real: pd.DataFrame, kinds: dict[Any, str]) -> "Features":
-        labels = [name for name, kind in kinds.items() if kind in ("category", "boolean")]
-        return cls(
-            kinds, {name: _words(real[name]).value_counts().index[:_MOST_LEVELS] for name in labels}
-        )
+    def learn(cls, tables: list[pd.DataFrame], columns: dict[Any, Column]) -> "Features":
+        """Levels are chosen on all `tables` alike: those frequent in one would give it away."""
+        levels, n = {}, min(map(len, tables))
+        for name in (name for name, column in columns.items() if column.is_label):
+            counts = pd.concat([words(table[name].iloc[:n]) for table in tables]).value_counts()
+            frequent = (counts >= _LEAST_COUNT) | (len(counts) <= _LEAST_COUNT)
+            levels[name] = counts.index[frequent & (counts.index != OTHER)][:_MOST_LEVELS]
+        return cls(columns, levels)
+
+    @property
+    def kinds(self) -> dict[Any, str]:
+        return {name: column.kind for name, column in self.columns.items()}
 
     @property
     def categorical(self) -> np.ndarray:
-        return np.array([name in self.levels for name in self.kinds])
+        return np.array([name in self.levels for name in self.columns])
 
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
-        """Rare and unknown categories share the rank after the last."""
-        matrix = np.full((len(table), len(self.kinds)), np.nan)
-        for place, (name, kind) in enumerate(self.kinds.items()):
-            known = table[name].notna().to_numpy()
-            values = table[name][known]
+        """Rare and unknown categories share the rank after the last. Dates are in days."""
+        matrix = np.full((len(table), len(self.columns)), np.nan)
+        for place, (name, column) in enumerate(self.columns.items()):
             if name in self.levels:
-                ranks = self.levels[name].get_indexer(_words(values))
+                ranks = self.levels[name].get_indexer(words(table[name]))
+                known = table[name].notna().to_numpy()
                 matrix[known, place] = np.where(ranks < 0, len(self.levels[name]), ranks)
-            elif kind == "date" and known.any():
-                matrix[known, place] = pd.DatetimeIndex(as_dates(values)).as_unit("us").asi8
-            elif known.any():
-                matrix[known, place] = as_numbers(values)
+            else:
+                matrix[:, place] = column.quantities(column.numbers(table[name], strict=False))
         return matrix
 
-    def accuracy(self, a: np.ndarray, b: np.ndarray) -> float:
+    def accuracy(self, a: np.ndarray, b: np.ndarray, people: Any = None) -> float:
+        """`people` is a pair: the person behind each row of `a`, and of `b`."""
         n = min(len(a), len(b))
         both = self.filled(np.concatenate([a[:n], b[:n]]))
-        return classifier_accuracy(both[:n], both[n:], self.categorical)
+        people = people and np.concatenate([own[:n] for own in people])
+        return classifier_accuracy(both[:n], both[n:], self.categorical, people)
 
     def filled(self, matrix: np.ndarray) -> np.ndarray:
         """Gaps as a value of their own: below all numbers, or after all categories."""
@@ -69,7 +75,7 @@ class Features:
         return np.hstack(parts, dtype="float64")
 
 
-def _words(values: pd.Series) -> pd.Series:
+def words(values: pd.Series) -> pd.Series:
     values = values.dropna().astype(object)
     return values.map({value: spelling(value) for value in values.unique()}).astype("str")
 
@@ -105,8 +111,9 @@ def associations(matrix: np.ndarray, reference: np.ndarray, categorical: np.ndar
 
 
 def usefulness(features: Features, target: int, train: np.ndarray, test: np.ndarray) -> float:
-    """Accuracy or R², on `test`, of trees that learn column `target` from `train`."""
+    """AUC or R², on `test`, of trees that learn column `target` from `train`."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+    from sklearn.metrics import roc_auc_score
 
     train, test = (rows[~np.isnan(rows[:, target])] for rows in (train, test))
     if min(len(train), len(test)) < 2:
@@ -121,9 +128,15 @@ def usefulness(features: Features, target: int, train: np.ndarray, test: np.ndar
     trees = kind(
         categorical_features=features.categorical[others], early_stopping=False, random_state=0
     )
-    return float(
-        trees.fit(x[: len(train)], train[:, target]).score(x[len(train) :], test[:, target])
-    )
+    trees.fit(x[: len(train)], train[:, target])
+    x, truth = x[len(train) :], test[:, target]
+    if not features.categorical[target]:
+        return float(trees.score(x, truth))
+    # Each class against the rest. One that was never seen in training cannot be ranked.
+    chances = dict(zip(trees.classes_, trees.predict_proba(x).T))
+    if len(classes := np.unique(truth)) < 2:
+        return np.nan
+    return float(np.mean([roc_auc_score(truth == c, chances.get(c, 0 * truth)) for c in classes]))
 
 
 @dataclass

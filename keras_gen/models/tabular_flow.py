@@ -1,10 +1,11 @@
 """A generative model of a table with mixed columns and gaps."""
 
 import dataclasses
+import functools
 import math
 import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,58 +13,60 @@ import pandas as pd
 from keras import ops
 
 from keras_gen import checks
-from keras_gen.backend.compiling import Tensor
+from keras_gen.backend.compiling import Function, Tensor, compiled
 from keras_gen.configurable import register
 from keras_gen.flows.density import Density, gaussian_log_prob
 from keras_gen.flows.integration import Integrator
 from keras_gen.flows.matching import FlowMatcher
 from keras_gen.io.columns import KINDS
-from keras_gen.io.names import chosen_name
-from keras_gen.layers import ResidualVelocity
+from keras_gen.layers import ResidualMLP, ResidualVelocity
 from keras_gen.layers.fourier import features_at, significant_frequencies
 from keras_gen.models.base import GenerativeModel
 from keras_gen.models.flow_matching import (
-    LEARNING_RATE,
     LOW_DIMENSION,
     N_FREQUENCIES,
     REFERENCE_SIZE,
     default_steps,
 )
 from keras_gen.seeds import Seed, generator
-from keras_gen.tables.columns import Column, fill_gaps
+from keras_gen.tables import format_2_network, imputation, network
+from keras_gen.tables.columns import fill_gaps
+from keras_gen.tables.conditions import Conditions, read_conditions
 from keras_gen.tables.dataset import TableDataset
-from keras_gen.tables.encoding import Encoding
-from keras_gen.tables.network import Gains, TableField
-from keras_gen.tables.source import Source, as_frame, follow, learn_encoding
+from keras_gen.tables.drawing import Drawer
+from keras_gen.tables.encoding import Arrays, Encoding
+from keras_gen.tables.holders import MIN_COUNT
+from keras_gen.tables.rule_text import parse
+from keras_gen.tables.rulebook import as_texts, without_dropped
+from keras_gen.tables.sampling import Sampler
+from keras_gen.tables.schema import CELLS_PER_ROW, Schema, follow, learn_schema, table_codes
+from keras_gen.tables.source import Source, as_frame
+from keras_gen.tables.summary import column_types, summary
+from keras_gen.tables.surprise import surprise
 from keras_gen.training.plan import Job, Plan, Selection, epoch_length
 from keras_gen.training.rows import hold_out
 
 # A "narrow" table has at most LOW_DIMENSION inputs, and is treated much as FlowMatching would.
-# The network. Saved files rely on its gains.
-GAINS = Gains(
-    one_hot_height=2.0,  # categories settle a little before numbers do
-    most_signal_to_noise=6.0,  # beyond it a category is plain to see
-    given_numbers=3.0,  # they get inputs of their own, or their pull is learned too slowly
-    pairs=0.3,  # of the direct links between categories, which would overshoot at full rate
-    most_paired_levels=2500,  # those links grow with the square of this
-)
+# The networks
 TINY_UP_TO = 4  # inputs, which need depth more than width
-TINY_SIZE, SMALL_SIZE, LARGE_SIZE = (64, 4), (96, 3), (192, 3)  # units and layers
-LARGE_FROM = 5000  # rows: fewer cannot pay for the large network
+TINY_SIZE, LEAST_UNITS, N_LAYERS = (64, 4), 96, 3  # of the flow
+UNITS_PER_NUMBER, MOST_UNITS = 14, 256  # numbers that depend on each other need the width
+LARGE_FROM = 5000  # rows: fewer cannot pay for more than the least units
+CATEGORY_UNITS, CATEGORY_LAYERS = 64, 2  # more only memorise sooner
 # Training
 LEAST_ROWS = 5  # one of them is held out
-BATCH_SIZE, SMALL_BATCH_SIZE, SMALL_UP_TO = 512, 256, 1000  # a larger batch would repeat rows
+BATCH_SIZE, NARROW_BATCH_SIZE = 256, 512  # many small steps gain more, except for fine detail
+LEARNING_RATE, NARROW_LEARNING_RATE = 0.012, 0.005  # at LEAST_UNITS
 LEAST_STEPS = 2000  # dependence between categories takes that long, however few the rows
-NARROW_STEPS, WIDE_STEPS = 1.8, 0.95  # times a flow's budget: narrow tables show finer detail
+NARROW_STEPS = 1.8  # times a flow's budget: narrow tables show finer detail
+STEPS_PER_NUMBER, WIDE_STEPS = 0.14, (0.7, 2.0)  # the same, and its limits
 NARROW_GIVEN, WIDE_GIVEN = 0.25, 0.5  # of rows with given columns: few columns have few patterns
 DECAY_ROWS, MOST_DECAY = 240, 2.0  # decay is this over the rows, so that few are not memorised
-CELLS_PER_ROW = 2  # weighted rows that cover half of all combinations are a cross-tabulation
 TOLERANCE, PATIENCE = 0.015, 5  # the noise of the held-out loss; epochs
 # Sampling
-SOLVER_STEPS = 12  # a few more than a flow, since categories settle abruptly
-PREDICTION_DRAWS = 32  # their mean has a sixth of a draw's noise
-
-_PART_VALUES = 2**21
+SOLVER_STEPS, NARROW_SOLVER_STEPS = 6, 12  # more change nothing that a classifier can see
+CALIBRATION_ROWS = (4096, 20_480)  # four for each real row, within these limits
+PREDICTION_DRAWS = 33  # their median has a fifth of a draw's noise
 
 
 @dataclass(frozen=True)
@@ -73,21 +76,32 @@ class TableState:
     n_layers: int
     log_shares: np.ndarray  # of each level of each slot
     frequencies: np.ndarray | None  # of the Fourier features
-    exact_sine: bool = False  # not in files of formats 1 and 2
+    schema: Schema = field(default_factory=Schema)
+    quantiles: np.ndarray | None = None  # of the flow's own scores, by which they are calibrated
+
+    @property
+    def is_old(self) -> bool:
+        """From a file of format 1 or 2."""
+        return not self.schema.names
 
 
 @register
 class TabularFlow(GenerativeModel[TableState]):
-    """Flow matching on the rows of a DataFrame, trained so that any columns can be given.
+    """A model of the rows of a DataFrame, trained so that any columns can be given.
 
-    Numbers become normal scores, and categories and gaps one-hot vectors. `fit` takes a DataFrame
-    or the path of a file, and optionally a `sample_weight` for each row.
+    Categories are drawn one after another, and then numbers by flow matching on their normal
+    scores. Identifiers are made up, rare values are hidden, and rules between columns are kept.
+    `fit` takes a DataFrame or the path of a file, and optionally a `sample_weight` for each row.
 
     Args:
         types: Overrides of inferred column types: "number", "integer", "category", "boolean",
-            "date" or "ignore". Identifiers and free text are ignored by default.
-        n_units, n_layers: The size of the network; chosen from the data if None.
+            "date", "time", "identifier" or "ignore".
+        n_units, n_layers: The size of the flow's network; chosen from the data if None.
         seed: Fixes the first weights and the batches.
+        min_count: A category or an extreme number that fewer rows hold, or fewer people where
+            rows repeat them, is neither stored nor returned. 1 keeps all.
+        rules: "auto" finds them, and `()` keeps none. A list states them, as in
+            `["start <= end"]`; it may hold "auto", and "not ..." for a found rule to drop.
     """
 
     state_type = TableState
@@ -99,13 +113,17 @@ class TabularFlow(GenerativeModel[TableState]):
         n_units: int | None = None,
         n_layers: int | None = None,
         seed: int | None = None,
+        min_count: int = MIN_COUNT,
+        rules: str | Sequence[str] = "auto",
         **kwargs: Any,
     ) -> None:
         super().__init__(seed, **kwargs)
-        pairs = dict(types or {}).items()
-        self.type_pairs = tuple((name, checks.option("column type", k, KINDS)) for name, k in pairs)
+        pairs, kinds = dict(types or {}).items(), dict.fromkeys([*KINDS, "time"])
+        self.type_pairs = tuple((name, checks.option("column type", k, kinds)) for name, k in pairs)
         self.n_units = checks.optional_count("n_units", n_units)
         self.n_layers = checks.optional_count("n_layers", n_layers)
+        self.min_count = checks.count("min_count", min_count)
+        self.rule_texts = as_texts(rules)
 
     @property
     def types(self) -> dict[Any, str]:
@@ -113,7 +131,8 @@ class TabularFlow(GenerativeModel[TableState]):
 
     def arguments(self, **renamed: Any) -> dict[str, Any]:
         # As pairs, since JSON would turn the name 0 into "0".
-        return super().arguments(types=[list(pair) for pair in self.types.items()])
+        types = [list(pair) for pair in self.types.items()]
+        return super().arguments(types=types, rules=list(self.rule_texts))
 
     # What is learned from the data
 
@@ -121,39 +140,62 @@ class TabularFlow(GenerativeModel[TableState]):
         return x if isinstance(x, Source) else Source.of(x, **keywords)
 
     def adapt(self, x: Any) -> None:
-        """Start afresh, with this table's columns and a network that suits it."""
+        """Start afresh, with this table's columns and rules, and networks that suit it."""
         source = self.prepare(x)
         _require_rows(source)
-        encoding = learn_encoding(source.frame, self.types)
-        sample = source.frame.iloc[:: len(source.frame) * encoding.size // 2**24 + 1]
-        vectors = encoding.vectors(encoding.codes(sample), np.random.default_rng(0))
+        encoding, schema = learn_schema(source, self.types, self.min_count, self.rule_texts)
+        sample = Source.of(source.frame.iloc[:: len(source.frame) // 50_000 + 1])
+        points = encoding.points(table_codes(sample, encoding, schema), np.random.default_rng(0))
         n, narrow = len(encoding.numeric), encoding.size <= LOW_DIMENSION
-        log_shares = np.log((vectors[:, n:].sum(axis=0) + 0.5) / len(vectors))
+        counts = [
+            np.bincount(levels[~np.isnan(levels)].astype(int), minlength=size) + 0.5
+            for levels, size in zip(points.T[n:], encoding.level_counts)
+        ]
+        log_shares = np.log(np.concatenate([[], *(count / count.sum() for count in counts)]))
         frequencies = None
         if narrow and n > 1:
-            frequencies = significant_frequencies(vectors[:, :n], N_FREQUENCIES)
-        units, layers = SMALL_SIZE if narrow or source.n_rows < LARGE_FROM else LARGE_SIZE
+            frequencies = significant_frequencies(np.nan_to_num(points[:, :n]), N_FREQUENCIES)
+        units = min(UNITS_PER_NUMBER * n, MOST_UNITS) * (source.n_rows >= LARGE_FROM)
+        units, layers = max(32 * round(units / 32), LEAST_UNITS, _wider_than(n)), N_LAYERS
         units, layers = TINY_SIZE if encoding.size <= TINY_UP_TO else (units, layers)
-        units = max(
-            units, min(32 * math.ceil(1.5 * encoding.n_slots / 32), 1024)
-        )  # wider than a row
         size = self.n_units or units, self.n_layers or layers
-        self.restart(TableState(encoding, *size, log_shares, frequencies, exact_sine=True))
-        if unasked := [name for name in encoding.ignored if name not in self.types]:
-            print(
-                f"Not learned, and left out of samples, as identifiers or free text: "
-                f"{checks.listing(unasked)}. Give a column a type to have it learned.",
-                file=sys.stderr,
-            )
+        self.restart(TableState(encoding, *size, log_shares, frequencies, schema))
+        source.adapted = True
 
     @property
     def column_types(self) -> dict[Any, str]:
-        """The type of each column, with "ignore" for those that were not learned."""
-        learned = {column.name: column.kind for column in self.state.encoding.columns}
-        return learned | dict.fromkeys(self.state.encoding.ignored, "ignore")
+        """The type of each column, with "ignore" for those that are left out."""
+        return column_types(self.state.encoding, self.state.schema)
 
     def describe_columns(self) -> str:
-        return "Columns: " + ", ".join(f"{name} ({k})" for name, k in self.column_types.items())
+        """What was done with each column, and the rules."""
+        return summary(self.state.encoding, self.state.schema, self.min_count, self.types)
+
+    @property
+    def rules(self) -> list[str]:
+        """The rules that samples keep. Assign a list to add or drop some, also after `fit`."""
+        if not self.has_state:
+            return list(self.rule_texts)
+        return [rule.text for rule in self.state.schema.rulebook.rules]
+
+    @rules.setter
+    def rules(self, rules: str | Sequence[str]) -> None:
+        texts = as_texts(rules)
+        if self.has_state:
+            schema, columns = self.state.schema, {c.name: c for c in self.state.encoding.visible}
+            known = {rule.text: rule for rule in schema.rulebook.rules}
+            kept = [
+                known.get(t) or parse(t, columns, None) for t in without_dropped(texts, list(known))
+            ]
+            schema = dataclasses.replace(schema, rulebook=schema.rulebook.keeping_only(kept))
+            self.set_state(dataclasses.replace(self.state, schema=schema))
+        self.rule_texts = texts
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "rules":  # Keras would wrap the list, and track it as if it held layers
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
 
     @property
     def _narrow(self) -> bool:
@@ -162,28 +204,45 @@ class TabularFlow(GenerativeModel[TableState]):
     @property
     def matcher(self) -> FlowMatcher:
         stable = self._narrow and not self.state.encoding.level_counts
-        power = 2 if self._narrow else 1
+        power = 2 if self._narrow else 1 if self.state.is_old else 1.5
         return FlowMatcher(
             time_power=power, gaussian_skip=True, reference_size=REFERENCE_SIZE * stable
         )
 
-    # The network
+    # The networks
 
     def build(self, input_shape: Any = None) -> None:
-        state, policy = self.state, self.dtype_policy
-        fourier = features_at(state.frequencies, state.exact_sine)
-        network = ResidualVelocity(
-            state.encoding.size, state.n_units, state.n_layers, self.seed, fourier, dtype=policy
-        )
-        self.field = TableField(
-            state.encoding, network, state.log_shares, self.matcher, GAINS, dtype=policy
-        )
+        state, policy, encoding = self.state, self.dtype_policy, self.state.encoding
+        n, fourier = len(encoding.numeric), features_at(state.frequencies, not state.is_old)
+        if state.is_old:
+            old = ResidualVelocity(
+                encoding.size, state.n_units, state.n_layers, 0, fourier, dtype=policy
+            )
+            self.field = format_2_network.Format2Field(
+                encoding, old, state.log_shares, self.matcher, dtype=policy
+            )
+            return
+        if n:
+            flow = ResidualVelocity(
+                n, state.n_units, state.n_layers, self.seed, fourier, dtype=policy
+            )
+            self.numbers = network.Numbers(encoding, flow, self.matcher, dtype=policy)
+        if encoding.level_counts:
+            units = max(min(CATEGORY_UNITS, state.n_units), _wider_than(len(encoding.level_counts)))
+            layers = min(CATEGORY_LAYERS, state.n_layers)
+            logits = ResidualMLP(len(state.log_shares), units, layers, self.seed + 1, dtype=policy)
+            self.categories = network.Categories(encoding, logits, state.log_shares, dtype=policy)
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
         """For a batch of `batches`: the velocities of its numbers, then its categories' logits."""
-        x_1, t = inputs["x_1"], inputs["t"]
-        ends = inputs["x_0"], ops.multiply(x_1, self.field.heights)
-        return self.field(self.matcher.path.interpolate(*ends, t), t, x_1, inputs["given"])
+        t, outputs = inputs["t"], []
+        z, levels, shown = (inputs.get(key, t[:, :0]) for key in ("x_1", "levels", "shown"))
+        if self.state.encoding.numeric:
+            x_t = self.matcher.path.interpolate(inputs["x_0"], z, t)
+            outputs.append(self.numbers(x_t, t, levels, z, inputs["given"]))
+        if self.state.encoding.level_counts:
+            outputs.append(self.categories(inputs["shown_levels"], z, shown))
+        return ops.concatenate(outputs, axis=1)
 
     def compute_loss(
         self,
@@ -194,93 +253,115 @@ class TabularFlow(GenerativeModel[TableState]):
         training: bool = True,
     ) -> Tensor:
         """Squared error for numbers and cross-entropy for categories, over the slots not given."""
-        return self.reduce_loss(self.field.losses(y, y_pred), sample_weight)
+        return self.reduce_loss(self._slot_losses(y, y_pred), sample_weight)
+
+    def _slot_losses(self, y: Tensor, y_pred: Tensor) -> Tensor:
+        n = len(self.state.encoding.numeric)
+        losses = [ops.square(y_pred[:, :n] - y[:, :n])] if n else []
+        if self.state.encoding.level_counts:
+            losses.append(self.categories.losses(y[:, n:], y_pred[:, n:]))
+        return ops.concatenate(losses, axis=1)
+
+    def compute_metrics(
+        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
+    ) -> Any:
+        """A user's metrics see the loss of each slot as the error of a prediction of zero."""
+        if self._choices.get("metrics") or self._choices.get("weighted_metrics"):
+            y, y_pred = ops.zeros_like(y), self._slot_losses(y, y_pred)
+        return super().compute_metrics(x, y, y_pred, sample_weight)
 
     # Training
 
     def batches(self, x: Any, batch_size: int | None = None, **keywords: Any) -> TableDataset:
-        source, encoding = self.prepare(x, **keywords), self.state.encoding
+        self._require_new("trained further or scored")
+        source, state = self.prepare(x, **keywords), self.state
+        large = self._narrow and source.n_rows > 2 * NARROW_BATCH_SIZE
         return TableDataset(
-            encoding,
-            source.codes(encoding),
+            state.encoding,
+            table_codes(source, state.encoding, state.schema),
             source.sample_weight,
             self.matcher,
             NARROW_GIVEN if self._narrow else WIDE_GIVEN,
-            batch_size or (SMALL_BATCH_SIZE if source.n_rows <= SMALL_UP_TO else BATCH_SIZE),
+            batch_size or (NARROW_BATCH_SIZE if large else BATCH_SIZE),
             self.seed,
+            state.schema.rulebook.source_slots(state.encoding),
+            None if source.path else state.schema.people(source.frame),
         )
 
+    def _require_new(self, action: str) -> None:
+        if self.state.is_old:
+            raise ValueError(
+                f"A table model from keras_gen 0.2 or earlier cannot be {action}. It may also hold "
+                "real identifiers and rare values: fit a new TabularFlow."
+            )
+
     def plan(self, job: Job) -> Plan:
-        _require_rows(job.data)
+        self._require_new("trained further or scored")
+        _require_rows(source := job.data)
         if job.verbose and not self.trained:
             print(self.describe_columns(), file=sys.stderr)
-        # The network works on normal scores, so it can go on when the numbers have moved.
-        encoding = follow(self.state.encoding, job.data.frame)
-        self.set_state(dataclasses.replace(self.state, encoding=encoding))
-        rows = self.batches(job.data, job.batch_size)
-        steps = default_steps(rows.n_rows) * (NARROW_STEPS if self._narrow else WIDE_STEPS)
+        if not source.adapted:  # the networks work on normal scores, so the numbers may have moved
+            state = self.state
+            encoding, schema = follow(
+                source, state.encoding, state.schema, self.min_count, self.rule_texts
+            )
+            self.set_state(dataclasses.replace(state, encoding=encoding, schema=schema))
+        encoding, rows = self.state.encoding, self.batches(source, job.batch_size)
+        wide_steps = np.clip(STEPS_PER_NUMBER * len(encoding.numeric), *WIDE_STEPS)
+        steps = default_steps(rows.n_rows) * (NARROW_STEPS if self._narrow else wide_steps)
         steps, decay = max(int(steps), LEAST_STEPS), min(DECAY_ROWS / rows.n_rows, MOST_DECAY)
+        rate = LEARNING_RATE * min(LEAST_UNITS / self.state.n_units, 1) ** 0.5
         rows = rows.replace(n_batches=epoch_length(steps))
         few = rows.n_rows * encoding.n_slots < self.count_params()
-        if rows.totals is not None and encoding.n_combinations <= CELLS_PER_ROW * job.data.n_rows:
+        if rows.totals is not None and encoding.n_combinations <= CELLS_PER_ROW * source.n_rows:
             few, decay = False, 0.0  # a table of counts: its weights are all there is to learn
         rows, validation, watched = hold_out(rows, self.held_out(job), job.validation_split, few)
         selection = watched and Selection(self.loss_on(watched, self._nats), TOLERANCE, PATIENCE)
-        return Plan(rows, steps, LEARNING_RATE, decay, validation=validation, selection=selection)
+        rate = NARROW_LEARNING_RATE if self._narrow else rate
+        # Weights shift the scores on purpose.
+        finish = self._calibrate if encoding.numeric and source.sample_weight is None else None
+        self.set_state(dataclasses.replace(self.state, quantiles=None))
+        return Plan(rows, steps, rate, decay, (), validation, selection, finish)
+
+    def _calibrate(self) -> None:
+        """Each column's scores should come out standard normal. Note how they do come out."""
+        encoding, n = self.state.encoding, np.clip(4 * self.state.schema.n_rows, *CALIBRATION_ROWS)
+        points = self._complete(encoding.codes({}, n), np.random.default_rng(0), self._times(None))
+        quantiles = network.score_quantiles(encoding, points)
+        self.set_state(dataclasses.replace(self.state, quantiles=quantiles))
 
     def _nats(self, x: dict[str, Tensor], y: Tensor, y_pred: Tensor) -> Tensor:
         """Cross-entropy is in nats already. Only a table of numbers needs weights."""
-        matcher, losses = self.matcher, self.field.losses(y, y_pred)
+        matcher, losses = self.matcher, self._slot_losses(y, y_pred)
         return matcher.likelihood_weights(x["t"]) * losses if matcher.reference_size else losses
 
     # Sampling
 
     def sample(
-        self,
-        n: int,
-        given: Mapping[Any, Any] | None = None,
-        seed: Seed = None,
-        steps: int | None = None,
+        self, n: int | None = None, given: Any = None, seed: Seed = None, steps: int | None = None
     ) -> pd.DataFrame:
-        """Exactly `n` new rows. `given` fixes columns to values, and the rest follow suit."""
+        """Exactly `n` new rows, which keep the rules.
+
+        Args:
+            n: By default, one for each row of a `given` DataFrame.
+            given: A dictionary from columns to a value, a range `(low, high)`, a list of values,
+                or None for a gap. Or a DataFrame of such cells, with a row for each sample; its
+                gaps are free. The other columns follow suit.
+            seed: Fixes the rows.
+            steps: Of the solver.
+        """
         self.require_trained()
-        checks.result_size(
-            checks.count("n", n, checks.MAX_SAMPLES), len(self.state.encoding.columns)
-        )
+        checks.result_size(n := _row_count(n, given), len(self.state.encoding.columns))
         return pd.concat(self.sample_parts(n, given, seed, steps), ignore_index=True)
 
     def sample_parts(
-        self,
-        n: int,
-        given: Mapping[Any, Any] | None = None,
-        seed: Seed = None,
-        steps: int | None = None,
+        self, n: int | None = None, given: Any = None, seed: Seed = None, steps: int | None = None
     ) -> Iterator[pd.DataFrame]:
         """The rows of `sample`, a part at a time, for more rows than fit in memory."""
         self.require_trained()
-        checks.count("n", n, checks.MAX_SAMPLES)
-        encoding, rng = self.state.encoding, generator(seed)
-        fixed = dict(self._given_value(name, value) for name, value in (given or {}).items())
-        codes = encoding.codes(pd.DataFrame(fixed, index=[0]))
-        for place, slot in enumerate(encoding.flagged, start=len(encoding.valued)):
-            if encoding.valued[slot].name not in fixed:
-                codes[..., place] = np.nan
-        size = self._part_size()
-        for start in range(0, n, size):
-            part = encoding.table(
-                self._complete(codes.repeat(min(size, n - start), axis=0), rng, steps)
-            )
-            for name, value in fixed.items():
-                part[name] = value.repeat(len(part)).set_axis(part.index)
-            yield part
-
-    def _given_value(self, name: Any, value: Any) -> tuple[Any, pd.Series]:
-        """The column's own name, and the value in the column's dtype."""
-        columns: dict[Any, Column] = {c.name: c for c in self.state.encoding.columns}
-        column = columns[chosen_name("column", name, columns)]
-        if np.ndim(value):
-            raise ValueError(f"given takes one value for each column; got {value!r} for {name!r}.")
-        return column.name, column.exactly(value)
+        state, drawer = self.state, self._drawer(generator(seed), steps)
+        n, conditions = _row_count(n, given), read_conditions(given, state.encoding, state.schema)
+        yield from Sampler(drawer, state.schema).parts(n, conditions)
 
     def impute(
         self,
@@ -291,70 +372,96 @@ class TabularFlow(GenerativeModel[TableState]):
     ) -> pd.DataFrame | list[pd.DataFrame]:
         """A copy of `table` with each gap drawn given the rest of its row; or `draws` copies.
 
-        Observed cells, and columns that were not learned, pass through unchanged.
+        The copies differ by the model's own uncertainty too, so Rubin's rules can pool them.
+        Observed cells, identifiers, ignored columns and gaps that a rule implies stay as they are.
         """
-        self.require_trained()
-        rng, n_draws = generator(seed), checks.optional_count("draws", draws) or 1
-        copies = self._filled(table, n_draws, lambda codes: self._complete(codes, rng, steps))
+        frame, numbers = self._read(table, n_draws := checks.optional_count("draws", draws) or 1)
+        drawer = self._drawer(generator(seed), steps, beyond=not self.state.is_old)
+        numbers = imputation.from_other_rows(numbers, self.state.schema, frame)
+        filled = imputation.impute(drawer, numbers, n_draws, correct=not self.state.is_old)
+        copies = [self._filled(frame, copy, drawer) for copy in filled]
         return copies[0] if draws is None else copies
 
     def predictions(self, x: Any) -> pd.DataFrame:
         """The table with each gap filled by about its median, or by its likeliest category."""
-        rng = np.random.default_rng(0)
+        frame, numbers = self._read(x, PREDICTION_DRAWS)
+        drawer = self._drawer(np.random.default_rng(0), None)
+        return self._filled(frame, imputation.typical(drawer, numbers, PREDICTION_DRAWS), drawer)
 
-        def average(codes: np.ndarray) -> np.ndarray:
-            draws = (self._complete(codes, rng, None) for _ in range(PREDICTION_DRAWS))
-            return sum(draws, np.zeros(1)) / PREDICTION_DRAWS
-
-        return self._filled(x, 1, average)[0]
-
-    def _filled(self, table: Any, n_copies: int, complete: Any) -> list[pd.DataFrame]:
-        encoding, frame, size = self.state.encoding, as_frame(table), self._part_size()
-        encoding.require_columns(frame)
+    def _read(self, table: Any, n_copies: int = 1) -> tuple[pd.DataFrame, Arrays]:
+        self.require_trained()
+        self.state.encoding.require_columns(frame := as_frame(table))
         checks.result_size(n_copies, *frame.shape)
-        codes = encoding.codes(frame)
-        codes[..., len(encoding.valued) :] = 0  # ask for rows without gaps
-        rows = np.flatnonzero(np.isnan(codes[:, 0]).any(axis=1))
-        copies, wanted = [frame.copy() for _ in range(n_copies)], np.tile(rows, n_copies)
-        if not len(rows):
-            return copies
-        parts = (complete(codes[wanted[i : i + size]]) for i in range(0, len(wanted), size))
-        drawn = pd.concat(map(encoding.table, parts), ignore_index=True)
-        for draw, copy in enumerate(copies):
-            part = drawn.iloc[draw * len(rows) : (draw + 1) * len(rows)].set_axis(rows)
-            for column in encoding.valued:
-                copy[column.name] = fill_gaps(frame[column.name], part[column.name])
-        return copies
+        return frame, self.state.encoding.numbers(frame, strict=False)
 
-    def _part_size(self) -> int:
-        return min(max(_PART_VALUES // self.state.encoding.size // 1024, 1), 128) * 1024
+    def _filled(self, frame: pd.DataFrame, numbers: Arrays, drawer: Drawer) -> pd.DataFrame:
+        copy, gaps = frame.copy(), {name: frame[name].isna().to_numpy() for name in numbers}
+        drawn = Sampler(drawer, self.state.schema).table(numbers, Conditions(len(frame)))
+        for name in (name for name in numbers if gaps[name].any()):
+            copy[name] = fill_gaps(frame[name], drawn[name])
+        return copy
 
     def _times(self, steps: int | None) -> np.ndarray:
-        return self.matcher.time_grid(SOLVER_STEPS if steps is None else steps)
+        usual = NARROW_SOLVER_STEPS if self._narrow or self.state.is_old else SOLVER_STEPS
+        return self.matcher.time_grid(usual if steps is None else steps)
+
+    def _drawer(self, rng: np.random.Generator, steps: int | None, beyond: bool = False) -> Drawer:
+        state, times = self.state, self._times(steps)
+        complete = functools.partial(self._complete, rng=rng, times=times)
+        if state.is_old:
+            integrator = self.cached(
+                "sample", lambda: Integrator(self.field.velocity, self, state.n_units)
+            )
+            complete = functools.partial(
+                format_2_network.complete, state.encoding, integrator, times, rng=rng
+            )
+        return Drawer(state.encoding, state.schema.rulebook, complete, rng, beyond)
+
+    def _compiled(self, name: str) -> Function:
+        return self.cached(name, lambda: compiled(getattr(self, name), self))
 
     def _complete(
-        self, codes: np.ndarray, rng: np.random.Generator, steps: int | None
+        self, codes: np.ndarray, rng: np.random.Generator, times: np.ndarray
     ) -> np.ndarray:
-        """Encoded rows whose slots are drawn where `codes` has NaN."""
-        encoding = self.state.encoding
-        known, given = encoding.vectors(codes, rng), ~np.isnan(codes[:, 0])
-        integrator = self.cached(
-            "sample", lambda: Integrator(self.field.velocity, self, self.state.n_units)
+        """Points whose slots are drawn where `codes` has NaN."""
+        encoding, width = self.state.encoding, self.state.n_units
+        points, n = encoding.points(codes, rng), len(encoding.numeric)
+        if encoding.level_counts:
+            network.draw_levels(encoding, self._compiled("categories"), points, rng)
+        if n:
+            levels, z, known = network.inputs(encoding, points)
+            x, voided = rng.standard_normal(z.shape, "float32"), encoding.voided(points)[:, :n]
+            integrator = self.cached("sample", lambda: Integrator(self.numbers, self, width // 4))
+            ends = integrator(x, times, [levels, z, known | voided])
+            ends = network.calibrated(ends, self.state.quantiles)
+            points[:, :n] = np.where(known, z, np.where(voided, x, ends))
+        return points
+
+    # Scoring
+
+    def surprise(self, table: Any) -> np.ndarray:
+        """An anomaly score for each row of any types: about its negative log likelihood.
+
+        Unlikely values and combinations raise it, and so do broken rules. Identifiers and ignored
+        columns do not count.
+        """
+        (_, numbers), state = self._read(table), self.state
+        self._require_new("trained further or scored")
+        logits, velocity = (
+            network.in_tiles(lambda *x, name=name: self._compiled(name)(*x), state.n_units)
+            for name in ("categories", "numbers")
         )
-        ends = integrator(
-            rng.standard_normal(known.shape, "float32"), self._times(steps), [known, given]
+        return surprise(
+            state.encoding, state.schema.rulebook, numbers, state.schema.n_rows, logits, velocity
         )
-        return np.where(given[:, encoding.slot_of_input], known, ends)
 
     def log_prob(self, table: Any, steps: int | None = None, seed: int | None = 0) -> np.ndarray:
         """The log density of each row of a table whose columns are all continuous."""
         self.require_trained()
         encoding, frame = self.state.encoding, as_frame(table)
-        if reasons := [
-            f"{c.name!r} {c.why_no_density}" for c in encoding.columns if c.why_no_density
-        ]:
+        if reason := self.why_no_density:
             raise ValueError(
-                f"Only continuous numbers have a density, and here {'; '.join(reasons[:8])}."
+                f"Only continuous numbers have a density, and here {reason}. Use surprise to rank rows."
             )
         encoding.require_columns(frame)
         parts = []
@@ -365,12 +472,34 @@ class TabularFlow(GenerativeModel[TableState]):
             )
             parts.append(column.marginal.score_and_log_slope(numbers))
         z, log_slopes = np.transpose(parts, (1, 2, 0))
-        density = self.cached(
-            "density", lambda: Density(self.field.velocity, self, self.state.n_units)
-        )
-        nothing = np.broadcast_to(np.float32(0), z.shape)
-        start, change = density(z, self._times(steps), [nothing, nothing], seed=seed)
+        nothing, is_old = np.broadcast_to(np.float32(0), z.shape), self.state.is_old
+        velocity = self.field.velocity if is_old else self.numbers
+        density = self.cached("density", lambda: Density(velocity, self, self.state.n_units))
+        context = [nothing, nothing] if is_old else [nothing[:, :0], nothing, nothing]
+        start, change = density(z, self._times(steps or NARROW_SOLVER_STEPS), context, seed=seed)
         return gaussian_log_prob(start) + change + log_slopes.sum(axis=1)
+
+    @property
+    def why_no_density(self) -> str:
+        """Why `log_prob` would refuse, or nothing."""
+        columns = self.state.encoding.columns
+        return "; ".join(
+            [f"{c.name!r} {c.why_no_density}" for c in columns if c.why_no_density][:8]
+        )
+
+
+def _wider_than(n_slots: int) -> int:
+    return min(32 * math.ceil(1.5 * n_slots / 32), 1024) * (n_slots > 32)
+
+
+def _row_count(n: int | None, given: Any) -> int:
+    if isinstance(given, pd.DataFrame):
+        if given.empty or (n is not None and checks.count("n", n) % len(given)):
+            raise ValueError(
+                f"given has {len(given)} rows, so n must be None or a multiple of that; got {n}."
+            )
+        n = n or len(given)
+    return checks.count("n", n, checks.MAX_SAMPLES)
 
 
 def _require_rows(source: Source) -> None:

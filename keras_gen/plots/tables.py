@@ -41,15 +41,16 @@ def histograms(real: np.ndarray, synthetic: np.ndarray, dated: bool = False) -> 
 
 @styled
 def dependence(real: pd.DataFrame, synthetic: pd.DataFrame) -> Any:
-    """Two matrices of association and their difference. Columns are shown by number."""
-    figure, axes = panels(3, 3, (3.6, 3.3))
+    """Two matrices of association and their difference, with the columns' names."""
+    side = 3 + 0.06 * len(real)
+    figure, axes = panels(3, 3, (side + 0.6, side + 0.9), sharey=True)
     matrices = {"Real": real, "Synthetic": synthetic, "Difference": (real - synthetic).abs()}
-    ticks = np.arange(len(real))[:: len(real) // 16 + 1]
+    names = [text if len(text) <= 20 else f"{text[:19]}…" for text in map(str, real.index)]
     for axis, (title, matrix) in zip(axes, matrices.items()):
         image = axis.imshow(matrix, cmap="magma_r", vmin=0, vmax=1)
-        axis.set(
-            title=title, xticks=ticks, yticks=ticks, xticklabels=ticks + 1, yticklabels=ticks + 1
-        )
+        axis.set_title(title)
+        axis.set_xticks(range(len(names)), names, rotation=90)
+        axis.set_yticks(range(len(names)), names)
         axis.tick_params(labelsize=8)
     figure.colorbar(image, ax=axes, shrink=0.8)
     return figure

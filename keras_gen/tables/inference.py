@@ -1,5 +1,6 @@
 """Work out the type of a column, and learn what its values look like."""
 
+import dataclasses
 import datetime
 import re
 from typing import Any
@@ -10,17 +11,21 @@ from pandas.api import types
 
 from keras_gen import checks
 from keras_gen.io.dates import DATE
-from keras_gen.tables.columns import Column, Level, as_numbers, spelling
+from keras_gen.tables import headers, notations
+from keras_gen.tables.columns import OTHER, Column, Level, as_numbers, spelling
+from keras_gen.tables.holders import Holders
+from keras_gen.tables.identifiers import NEARLY_ALL, identifier_form, is_code
+from keras_gen.tables.made_up import Identifier, as_text
 from keras_gen.tables.marginals import Marginal, grid_step
 from keras_gen.tables.ticks import as_dates, date_form, to_ticks
 
-_FEW_LEVELS = 20
-_NEARLY_ALL = 0.9
-_KEY_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number|code)$|^id[\W_])|I[dD]$")
+FEW_LEVELS = 20
+POOLED_FROM = 0.05  # of the rows: fewer can go to the common values without distorting them
+SPIKE_SHARE, MOST_SPIKES = 0.01, 8  # more would cost the network more than they gain
 
 
 def infer_kind(values: pd.Series) -> str:
-    """Identifiers and free text are "ignore"."""
+    """Free text is "ignore"."""
     known = values.dropna().infer_objects()
     if known.empty:
         return "number"
@@ -28,75 +33,118 @@ def infer_kind(values: pd.Series) -> str:
         return "boolean"
     if types.is_datetime64_any_dtype(known) or isinstance(known.iloc[0], datetime.date | pd.Period):
         return "date"
-    if types.is_integer_dtype(known):
-        return "ignore" if _is_row_key(known) else "integer"
-    if types.is_float_dtype(known) or types.infer_dtype(known) == "decimal":
-        return "number"
     if types.is_timedelta64_dtype(known) or types.is_complex_dtype(known):
         raise ValueError(f"Column {values.name!r} has type {known.dtype}; convert it to numbers.")
+    if notations.date_notation(known):
+        return "date"
+    if notations.time_notation(known):
+        return "time"
+    if types.is_numeric_dtype(known) or types.infer_dtype(known) == "decimal":
+        return _numeric_kind(known)
     text = known.astype("str")
     sample = text.iloc[:: len(text) // 2000 + 1]
     if sample.str.fullmatch(DATE, case=False).all():
         return "date"
+    if identifier_form(known):
+        return "identifier"
     has_strays = 0.9 < pd.to_numeric(sample, errors="coerce").notna().mean() < 1
-    if has_strays and known.dtype != "category" and not sample.str.match(r"0\d").any():
+    coded = sample.str.match(r"0\d").any() or headers.is_key(values.name)
+    if has_strays and known.dtype != "category" and not coded:
         return "number"  # so that the stray word is reported
-    return "ignore" if text.nunique() > max(_NEARLY_ALL * len(text), 2) else "category"
+    is_text = text.nunique() > max(NEARLY_ALL * len(text), 2) and not is_code(sample)
+    return "ignore" if is_text else "category"
 
 
-def _is_row_key(values: pd.Series) -> bool:
-    """Distinct, and counting, named like a key, or long codes of one length."""
-    n, low, high = len(values), int(values.min()), int(values.max())
-    if n < 3 or values.nunique() < (1 if n < 100 else 0.99) * n:
-        return False
-    counts = high - low < n and values.is_monotonic_increasing
-    fills_its_range = high - low < 2 * n
-    long_codes = low >= 10**7 and len(str(low)) == len(str(high))
-    named = _KEY_NAME.search(str(values.name))
-    return bool(named or counts or (n >= 20 and (fills_its_range or long_codes)))
+def _numeric_kind(known: pd.Series) -> str:
+    name, is_integer = known.name, types.is_integer_dtype(known)
+    if not (is_integer or (types.is_float_dtype(known) and (known % 1 == 0).all())):
+        return "number"
+    if identifier_form(known):
+        return "identifier"
+    coded = (
+        headers.is_key(name) and headers.is_thing(name) and not headers.says(name, headers.MEASURES)
+    )
+    coded = coded or headers.says(name, frozenset({"zip", "zipcode", "postcode", "sku", "ean"}))
+    too_wide = is_integer and int(known.max()) - int(known.min()) > 2**53  # for a float
+    if too_wide or (coded and known.nunique() > FEW_LEVELS):
+        return "category"
+    return "integer" if is_integer else "number"
 
 
-def learn_column(values: pd.Series, kind: str) -> Column:
-    known = values.dropna()
-    column = Column(checks.plain(values.name), kind, str(values.dtype), len(known) < len(values))
-    if isinstance(values.dtype, pd.CategoricalDtype) and column.is_label:
-        column.categories = [_level(value) for value in values.cat.categories]
-        column.ordered = bool(values.cat.ordered)
+def learn_column(
+    values: pd.Series, kind: str, holders: Holders, most_levels: int = FEW_LEVELS
+) -> Column:
+    present = values.notna().to_numpy()
+    known, holders = values[present], holders[present]
+    column = Column(checks.plain(values.name), kind, str(values.dtype), not present.all())
     if known.empty:
         return column
     if column.is_label:
-        column.levels = _levels(known, kind)
-        if types.is_datetime64_any_dtype(known):
-            column.dtype = "str"
-        return column
+        return _learn_labels(column, known, holders)
+    _learn_form(column, known)
+    x = column.numbers(known, strict=False)
+    x, holders = x[~np.isnan(x)], holders[~np.isnan(x)]
+    if not holders.common(np.zeros(len(x), int)).any():
+        return Column(column.name, kind, "float64" if column.notation else column.dtype, True)
+    column.decimals, step = grid_step(x)
+    if kind in ("date", "integer"):  # the least value may be rare, so it cannot be the origin
+        shift = round(Marginal.learn(x, step, holders).ends[0])
+        column.origin, x = column.origin + shift, x - shift
+    column.marginal = Marginal.learn(x, step, holders)
 
-    if kind == "date":
-        dates = as_dates(known)
-        if type(known.iloc[0]) is datetime.date:
-            column.dtype = "date"
-        elif not isinstance(values.dtype, pd.PeriodDtype):
-            column.dtype = str(dates.dtype)
+    distinct, codes, counts = np.unique(x, return_inverse=True, return_counts=True)
+    common = holders.common(codes)
+    few = len(distinct) <= max(min(most_levels, len(x) // 10), 2)
+    if few and counts[~common].sum() < POOLED_FROM * len(x):  # they are learned like categories
+        column.levels, column.counts = distinct[common].tolist(), counts[common]
+        return column
+    typical = np.sort(counts)[::-1][min(MOST_SPIKES, len(counts) - 1)]
+    spiked = common & (counts > max(SPIKE_SHARE * len(x), 3 * typical, 4 * holders.min_count))
+    others = ~spiked[codes]
+    if (
+        spiked.any()
+        and holders[others].count(np.zeros(others.sum(), int)).sum() >= 4 * holders.min_count
+    ):
+        column.spikes = distinct[spiked].tolist()
+        column.rest = Marginal.learn(x[others], step, holders[others])
+    return column
+
+
+def _learn_form(column: Column, known: pd.Series) -> None:
+    """Sets how quantities are written, and a first origin."""
+    if column.kind == "time":
+        column.notation = notations.time_notation(known, declared=True)
+        if not column.notation:
+            raise ValueError(f"Column {column.name!r} must hold times such as 17:45 or 1745.")
+    elif column.kind == "date":
+        column.notation = notations.date_notation(known, declared=True)
+        if column.notation:
+            dates = notations.read_dates(known, column.notation).dropna()
+        else:
+            dates = as_dates(known)
+            if type(known.iloc[0]) is datetime.date:
+                column.dtype = "date"
+            elif not isinstance(known.dtype, pd.PeriodDtype):
+                column.dtype = str(dates.dtype)
         column.date_form = date_form(dates)
         column.origin = int(to_ticks(dates, column.date_form).min())
     else:
-        numbers = as_numbers(known)
-        if kind == "integer" and (wrong := numbers % 1 != 0).any():
+        numbers, is_integer = as_numbers(known), column.kind == "integer"
+        if is_integer and (wrong := numbers % 1 != 0).any():
             raise ValueError(
-                f"Column {values.name!r} is not all integers: it has {numbers[wrong].iloc[0]}."
+                f"Column {column.name!r} is not all integers: it has {numbers[wrong].iloc[0]}."
             )
-        if kind == "integer":
+        if is_integer:
             column.origin = int(numbers.min())
-        if not types.is_numeric_dtype(values) or (
-            kind == "number" and not types.is_float_dtype(values)
-        ):
-            column.dtype = "Int64" if kind == "integer" else "float64"
-    x = column.numbers(known)
-    column.decimals, step = grid_step(x)
-    distinct = np.unique(x)
-    column.marginal = Marginal.learn(x, step)
-    if len(distinct) == 1 or len(distinct) <= min(_FEW_LEVELS, len(x) // 10):
-        column.levels = distinct.tolist()  # a few recurring values are learned like categories
-    return column
+            if int(numbers.max()) - column.origin > 2**53:
+                raise ValueError(
+                    f"The integers of column {column.name!r} lie too far apart to be kept exactly. "
+                    "Give it the type 'identifier', 'category' or 'number'."
+                )
+        if not types.is_numeric_dtype(known) or not (is_integer or types.is_float_dtype(known)):
+            column.dtype = "Int64" if is_integer else "float64"
+    if column.dtype == "category":
+        column.dtype = "str"
 
 
 def _level(value: Any) -> Level:
@@ -104,14 +152,32 @@ def _level(value: Any) -> Level:
     return value if isinstance(value, Level) else str(value)
 
 
-def _levels(known: pd.Series, kind: str) -> list[Level]:
-    levels = sorted({spelling(v): _level(v) for v in known.unique()}.values(), key=spelling)
-    if len(levels) > (2 if kind == "boolean" else checks.MAX_CATEGORIES):
-        limit = (
-            "a boolean has 2" if kind == "boolean" else f"the limit is {checks.MAX_CATEGORIES:,}"
-        )
-        raise ValueError(
-            f"Column {known.name!r} has {len(levels):,} different values, and {limit}. Merge the "
-            f"rare ones, or leave it out with the type 'ignore' (--type '{known.name}=ignore')."
-        )
-    return levels
+def _learn_labels(column: Column, known: pd.Series, holders: Holders) -> Column:
+    seen = sorted({spelling(v): _level(v) for v in known.unique().tolist()}.items())
+    if column.kind == "boolean" and len(seen) > 2:
+        raise ValueError(f"Column {known.name!r} has {len(seen):,} values, and a boolean has 2.")
+    levels = [level for _, level in seen]
+    codes = dataclasses.replace(column, levels=levels).numbers(known).astype(int)
+    common, counts = holders.common(codes), np.bincount(codes)
+    column.levels = [level for level, kept in zip(levels, common) if kept]
+    column.counts, rare = counts[common], known[~common[codes]]
+    if types.is_datetime64_any_dtype(known):
+        column.dtype = "str"
+    if len(rare) >= POOLED_FROM * len(known) and holders.common(np.zeros_like(codes)).any():
+        if (~common).sum() > FEW_LEVELS and is_code(as_text(rare.iloc[:2000])):
+            column.stand_in = Identifier.learn(known, column.name, "code")
+            column.dtype = column.stand_in.dtype
+        if column.stand_in or all(isinstance(level, str) for level in levels):
+            column.n_pooled, column.counts = (
+                int((~common).sum()),
+                np.append(column.counts, len(rare)),
+            )
+    if isinstance(known.dtype, pd.CategoricalDtype) and not column.stand_in:
+        # The unused steps of a scale tell nothing; any other unused category may be someone's.
+        column.ordered, kept, used = bool(known.cat.ordered), set(column.levels), set(levels)
+        every = map(_level, known.cat.categories)
+        column.categories = [c for c in every if c in kept or (column.ordered and c not in used)]
+        column.categories += [OTHER] * bool(column.n_pooled and OTHER not in kept)
+    if column.is_empty and re.match("u?int|bool", column.dtype):
+        column.dtype = "float64"
+    return column

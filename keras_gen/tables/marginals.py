@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
+
+from keras_gen.tables.holders import Holders
 
 _MOST_TIES = 1000
 _LEAST_TIE = 3
@@ -19,26 +21,38 @@ class Marginal:
     spiked: bool
 
     @classmethod
-    def learn(cls, x: np.ndarray, step: float) -> "Marginal":
-        distinct, counts = np.unique(x, return_counts=True)
-        n, ends = len(x), np.cumsum(counts)
-        shares = (np.stack([ends - counts, ends], axis=1) + 0.5) / (n + 1)
+    def learn(cls, x: np.ndarray, step: float, holders: Holders) -> "Marginal":
+        """Only common values become knots. The other knots, and the ends, lie between two values.
+
+        What lies beyond the ends keeps its scores, and is sampled as the end ("top coding").
+        """
+        distinct, codes, counts = np.unique(x, return_inverse=True, return_counts=True)
+        n, ends, common = len(x), np.cumsum(counts), holders.common(codes)
+        scores = ndtri((np.stack([ends - counts, ends], axis=1) + 0.5) / (n + 1))
+        low, high = np.searchsorted(distinct, [-holders.highest(-x), holders.highest(x)])
+        low, high = low + (not common[low]), high - (not common[high])
+        if low > high:  # too few holders to tell a range
+            middle = distinct[0] + _on_grid(np.median(x) - distinct[0], step)
+            return cls(middle + np.array([-step, step]) / 2, np.array([-1.0, 1.0]), step, True)
+
+        # Each value owns a cell: its own step if it is common, else halfway to its neighbours.
+        halves = _on_grid(np.diff(distinct) / 2 - step / 2, step)
+        reach = np.stack([np.append(0, -halves), np.append(halves, 0)], axis=1)
+        cells = distinct[:, None] + [-step / 2, step / 2] + reach * ~common[:, None]
         # A few knots keep the map smooth; between them, samples take values never seen.
-        grid = ndtr(
-            np.linspace(ndtri(shares[0, 0]), ndtri(shares[-1, 1]), int(4 + 2 * n ** (1 / 3)))
-        )
-        knots = np.minimum(np.searchsorted(shares[:, 1], grid), len(distinct) - 1)
-        kept = np.union1d(knots, _ties(distinct, counts, step))
-        values = distinct[kept, None] + [-step / 2, step / 2]
-        scores = ndtri(shares[kept])
-        alone = (counts[kept] == 1) & (kept > 0) & (kept < len(distinct) - 1)
-        values[alone], scores[alone] = (
-            distinct[kept[alone], None],
-            ndtri(shares[kept[alone]].mean(1))[:, None],
-        )
+        grid = np.linspace(scores[low, 0], scores[high, 1], int(4 + 2 * n ** (1 / 3)))
+        knots = np.clip(np.searchsorted(scores[:, 1], grid), low, high)
+        kept = np.zeros(cells.shape, bool)
+        kept[knots, 0] = kept[knots, 1] = common[knots]
+        kept[knots, 1] = kept[low, 0] = kept[high, 1] = True
+        kept[_ties(distinct, counts * common, step)] = True
         top = np.sort(counts)[::-1]
         spiked = len(top) == 1 or bool(top[0] > max(0.02 * n, 4 * top[min(2, len(top) - 1)], 9))
-        return cls(np.maximum.accumulate(values.ravel()), scores.ravel(), step, spiked)
+        return cls(np.maximum.accumulate(cells[kept]), scores[kept], step, spiked)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.values[0] + self.step / 2, self.values[-1] - self.step / 2
 
     def score_range(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._score(x - self.step / 2, "left"), self._score(x + self.step / 2, "right")
@@ -60,16 +74,23 @@ class Marginal:
             np.where(x < nearest, scores[0], scores[-1]) + slope * (x - nearest),
         )
 
-    def value(self, z: np.ndarray) -> np.ndarray:
-        """Within the range seen, but not yet rounded."""
-        low, high = self.values[0] + self.step / 2, self.values[-1] - self.step / 2
-        return np.clip(np.interp(z, self.scores, self.values), low, high)
+    def value(self, z: np.ndarray, beyond: bool = False) -> np.ndarray:
+        """Not yet rounded. Within the ends, unless scores may go on `beyond` them."""
+        inside = np.clip(np.interp(z, self.scores, self.values), *self.ends)
+        if not beyond:
+            return inside
+        excess = z - np.clip(z, self.scores[0], self.scores[-1])
+        return inside + excess * np.ptp(self.values) / np.ptp(self.scores)
 
     def score_and_log_slope(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For densities. The slope is the mean over a cell."""
         half = max(self.step, 1e-6 * np.ptp(self.values)) / 2
         low, high = self._score(x - half, "left"), self._score(x + half, "right")
         return (low + high) / 2, np.log(np.maximum((high - low) / (2 * half), 1e-300))
+
+
+def _on_grid(distance: np.ndarray, step: float) -> np.ndarray:
+    return np.floor(distance / step + 1e-6) * step if step else distance
 
 
 def _ties(distinct: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:

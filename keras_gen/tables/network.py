@@ -1,106 +1,163 @@
-"""The network of a table: from a noisy row and its given columns, to where each column is going.
+"""The two networks of a table: p(row) = p(categories) p(numbers | categories).
 
-Numbers follow plain flow matching. For categories it predicts the end point, and is trained by
-cross-entropy (Eijkelboom et al. 2024).
+Categories are drawn one after another by a network that predicts any of them from any of the rest
+(Uria, Murray and Larochelle 2014). Numbers then follow a flow. Both can be given any columns.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
+from scipy.special import ndtr
 
-from keras_gen.backend.compiling import Tensor
+from keras_gen.backend.compiling import Function, Tensor, to_numpy
+from keras_gen.backend.tiles import for_each_tile, padded, tile_size
 from keras_gen.flows.matching import FlowMatcher
-from keras_gen.layers import ResidualVelocity
+from keras_gen.layers import ResidualMLP, ResidualVelocity
 from keras_gen.layers.initializers import weight
 from keras_gen.layers.velocity import velocity_inputs, velocity_shapes
-from keras_gen.tables.encoding import Encoding
+from keras_gen.tables.encoding import NO_GAP, Encoding
 
+# Saved files rely on these.
 _BOUND = 25.0  # on logits, so that exp needs no maximum taken within each slot
+_LEVEL_GAIN, _GIVEN_GAIN = 2.0, 3.0  # on inputs whose pull would be learned too slowly
+_KNOTS = np.linspace(-2.5, 2.5, 21)
+
+_TILE_WIDTH = 16  # as if so narrow: each call is followed by work in NumPy, which wants many rows
 
 
-@dataclass(frozen=True)
-class Gains:
-    """`TabularFlow` has their values, and the reasons for them."""
+class _Levels:
+    """Works on all one-hot slots side by side, by matrix products."""
 
-    one_hot_height: float
-    most_signal_to_noise: float
-    given_numbers: float
-    pairs: float
-    most_paired_levels: int
+    def __init__(self, counts: list[int]) -> None:
+        self.members = np.eye(len(counts), dtype="float32").repeat(counts, axis=1)
+        self.places = np.concatenate([[], *map(np.arange, counts)]).astype("float32")
+
+    def spread(self, slots: Tensor) -> Tensor:
+        return ops.matmul(slots, self.members)
+
+    def sums(self, levels: Tensor) -> Tensor:
+        return ops.matmul(levels, self.members.T.copy())
+
+    def one_hot(self, slots: Tensor) -> Tensor:
+        """All zero for -1."""
+        return ops.cast(ops.abs(self.spread(slots) - self.places) < 0.5, "float32")
 
 
-class TableField(keras.Layer):
+class Categories(keras.Layer):
+    """The logits of every level, from `levels` with -1 where unknown, and the given numbers."""
+
     def __init__(
-        self,
-        encoding: Encoding,
-        network: ResidualVelocity,
-        log_shares: np.ndarray,
-        matcher: FlowMatcher,
-        gains: Gains,
-        **kwargs: Any,
+        self, encoding: Encoding, network: ResidualMLP, log_shares: np.ndarray, **kwargs: Any
     ) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.n, self.n_levels = len(encoding.numeric), len(log_shares)
-        self.membership = np.eye(encoding.n_slots, dtype="float32")[:, encoding.slot_of_input]
-        self.heights = np.where(np.arange(encoding.size) < self.n, 1, gains.one_hot_height).astype(
-            "float32"
-        )
-        self.matcher, self.gains, self.network = matcher, gains, network
-        network.build(velocity_shapes((encoding.size,), encoding.n_slots + self.n))
-        self.pairs = None
-        if self.n_levels:
-            self.log_shares = weight(self, log_shares, trainable=False, autocast=False)
-        if 0 < self.n_levels <= gains.most_paired_levels:
-            self.pairs = weight(self, np.zeros((self.n_levels,) * 2), autocast=False)
+        self.slots, self.network = _Levels(encoding.level_counts), network
+        network.build((None, len(log_shares) + 2 * len(encoding.numeric)))
+        self.log_shares = weight(self, log_shares, trainable=False, autocast=False)
         self.built = True
 
-    def _slot_sums(self, levels: Tensor) -> Tensor:
-        return ops.matmul(levels, self.membership[self.n :, self.n :].T.copy())
+    def call(self, levels: Tensor, z: Tensor, given: Tensor) -> Tensor:
+        inputs = [_LEVEL_GAIN * self.slots.one_hot(levels), z * given, given]
+        output = self.network(ops.concatenate([x for x in inputs if x.shape[1]], axis=1))
+        return self.log_shares + ops.clip(output, -_BOUND, _BOUND)
 
-    def _softmax(self, logits: Tensor) -> Tensor:
-        weights = ops.exp(logits)
-        return weights * ops.matmul(
-            1 / self._slot_sums(weights), self.membership[self.n :, self.n :].copy()
-        )
+    def losses(self, levels: Tensor, logits: Tensor) -> Tensor:
+        """The cross-entropy of each slot."""
+        chosen = self.slots.sums(logits * self.slots.one_hot(levels))
+        return ops.log(self.slots.sums(ops.exp(logits))) - chosen
 
-    def call(self, x: Tensor, t: Tensor, known: Tensor, given: Tensor) -> Tensor:
-        """The velocities of the numbers, then the logits of the categories."""
-        n, gains = self.n, self.gains
+
+class Numbers(keras.Layer):
+    """The velocity of the normal scores `x`, of which those that are `given` are `z`."""
+
+    def __init__(
+        self, encoding: Encoding, network: ResidualVelocity, matcher: FlowMatcher, **kwargs: Any
+    ) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.slots, self.network, self.matcher = _Levels(encoding.level_counts), network, matcher
+        n = len(encoding.numeric)
+        network.build(velocity_shapes((n,), 2 * n + sum(encoding.level_counts)))
+        self.built = True
+
+    def call(self, x: Tensor, t: Tensor, levels: Tensor, z: Tensor, given: Tensor) -> Tensor:
         # The network sees each column's expected end point, of which a given value is the limit.
-        seen = x[:, :n] * t / (t * t + (1 - t) * (1 - t))
-        is_given = ops.matmul(given, self.membership)
-        if self.n_levels:
-            # What x_t says of each category by Bayes' rule alone; the network adds the rest.
-            signal = gains.one_hot_height * t
-            precision = 1 / ops.square(ops.maximum(1 - t, signal / gains.most_signal_to_noise))
-            evidence = ops.clip(signal * precision * (x[:, n:] - signal / 2), -_BOUND, _BOUND)
-            seen = ops.concatenate([seen, self._softmax(evidence + self.log_shares)], axis=1)
-        numbers = gains.given_numbers * given[:, :n] * known[:, :n]
-        condition = ops.concatenate([given, numbers], axis=1)
-        output = self.network(velocity_inputs(seen + is_given * (known - seen), t, condition))
-        velocity, rest = self.matcher.velocity(output[:, :n], x[:, :n], t), output[:, n:]
-        if not self.n_levels:
-            return velocity
-        if self.pairs is not None:  # evidence adds up across columns that imply one another
-            rest = rest + gains.pairs * ops.matmul(evidence * (1 - is_given[:, n:]), self.pairs)
-        logits = evidence + self.log_shares + ops.clip(rest, -_BOUND, _BOUND)
-        return ops.concatenate([velocity, logits], axis=1)
+        seen = x * t / (t * t + (1 - t) * (1 - t))
+        condition = [given, _GIVEN_GAIN * given * z]
+        condition += [self.slots.one_hot(levels)] if levels.shape[1] else []
+        inputs = velocity_inputs(seen + given * (z - seen), t, ops.concatenate(condition, axis=1))
+        return self.matcher.velocity(self.network(inputs), x, t)
 
-    def losses(self, targets: Tensor, outputs: Tensor) -> Tensor:
-        """Of each slot: the squared error of a number, the cross-entropy of a category."""
-        n = self.n
-        losses = [ops.square(outputs[:, :n] - targets[:, :n])] if n else []
-        if self.n_levels:
-            chosen = self._slot_sums(outputs[:, n:] * targets[:, n:])
-            losses.append(ops.log(self._slot_sums(ops.exp(outputs[:, n:]))) - chosen)
-        return ops.concatenate(losses, axis=1)
 
-    def velocity(self, x: Tensor, t: Tensor, known: Tensor, given: Tensor) -> Tensor:
-        n, outputs = self.n, self(x, t, known, given)
-        if not self.n_levels:
-            return outputs
-        ends = self.gains.one_hot_height * self._softmax(outputs[:, n:])
-        return ops.concatenate([outputs[:, :n], (ends - x[:, n:]) / (1 - t)], axis=1)
+def inputs(encoding: Encoding, points: np.ndarray) -> list[np.ndarray]:
+    """`levels`, `z` and `given` for both networks. A voided slot counts as unknown."""
+    n, voided = len(encoding.numeric), encoding.voided(points)
+    unknown = np.isnan(points) | voided
+    levels, z = (
+        np.where(unknown[:, n:], -1, points[:, n:]),
+        np.where(unknown[:, :n], 0, points[:, :n]),
+    )
+    return [levels, z, ~unknown[:, :n]]
+
+
+def draw_levels(
+    encoding: Encoding, logits: Function, points: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Fills the NaN among the levels of `points`, by the compiled `Categories`."""
+    n, size = len(encoding.numeric), tile_size(len(points), _TILE_WIDTH)
+    starts = np.cumsum([0, *encoding.level_counts])
+    uniform = rng.random((len(points), len(encoding.level_counts)), "float32")
+    flag_of = dict(zip(encoding.flagged, range(len(encoding.valued), encoding.n_slots)))
+
+    def draw(tile: slice) -> None:
+        rows, no_gap = points[tile], points[tile, n:] == NO_GAP
+        rows[:, n:][no_gap] = np.nan
+        levels, z, given = (padded(x, size).copy() for x in inputs(encoding, rows))
+        for slot in encoding.level_order:
+            if not (free := np.isnan(rows[:, slot])).any():
+                continue
+            own = to_numpy(logits(levels, z, given))[
+                : len(rows), starts[slot - n] : starts[slot - n + 1]
+            ]
+            weights = np.exp(np.ascontiguousarray(own.T))
+            weights[1:2] *= ~no_gap[:, slot - n]
+            totals = weights.cumsum(axis=0)
+            drawn = (totals[:-1] < totals[-1] * uniform[tile, slot - n]).sum(axis=0)
+            rows[free, slot] = drawn[free]
+            shown = free & (rows[:, flag_of[slot]] == 0) if slot in flag_of else free
+            levels = levels.copy()  # the backend may still hold the old one
+            levels[: len(rows)][shown, slot - n] = drawn[shown]
+
+    for_each_tile(draw, len(points), size)
+
+
+def score_quantiles(encoding: Encoding, points: np.ndarray) -> np.ndarray:
+    """`(numbers, knots)`: those of the drawn scores that ought to equal `_KNOTS`."""
+    columns = zip(points.T, ~encoding.voided(points).T, encoding.numeric)
+    return np.array(
+        [
+            np.quantile(z[kept], ndtr(_KNOTS)) if kept.sum() > 200 else _KNOTS
+            for z, kept, _ in columns
+        ]
+    )
+
+
+def calibrated(z: np.ndarray, quantiles: np.ndarray | None) -> np.ndarray:
+    if quantiles is None:
+        return z
+    return z + np.stack([np.interp(own, q, _KNOTS - q) for own, q in zip(z.T, quantiles)], axis=1)
+
+
+def in_tiles(function: Function, width: int) -> Function:
+    """A compiled network as a function of any number of rows."""
+
+    def run(*arrays: np.ndarray) -> np.ndarray:
+        n, size, parts = len(arrays[0]), tile_size(len(arrays[0]), width), {}
+
+        def work(tile: slice) -> None:
+            parts[tile.start] = to_numpy(function(*(padded(x[tile], size) for x in arrays)))
+
+        for_each_tile(work, n, size)
+        return np.concatenate([parts[start] for start in sorted(parts)])[:n]
+
+    return run

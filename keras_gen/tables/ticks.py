@@ -8,19 +8,21 @@ from pandas.api import types
 
 from keras_gen.io.dates import parse_dates
 
+_MEAN_MONTH = 365.2425 / 12
+
 
 def as_dates(values: pd.Series, dtype: str = "") -> pd.Series:
     if isinstance(values.dtype, pd.PeriodDtype):
         return values.dt.to_timestamp()
     if not types.is_datetime64_any_dtype(values):
         values = parse_dates(values.astype("str").reset_index(drop=True), None)
-    zone = _zone(dtype)
+    zone = zone_of(dtype)
     if zone is None:
         return values
     return values.dt.tz_convert(zone) if values.dt.tz else values.dt.tz_localize(zone)
 
 
-def _zone(dtype: str) -> Any:
+def zone_of(dtype: str) -> Any:
     return (
         pd.DatetimeTZDtype.construct_from_string(dtype).tz
         if "datetime64" in dtype and "," in dtype
@@ -44,7 +46,7 @@ def to_ticks(dates: pd.Series, form: str) -> np.ndarray:
 
 
 def from_ticks(ticks: pd.Series, form: str, dtype: str) -> pd.Series:
-    unit, zone = {"time": "us", "day": "D"}.get(form, "M"), _zone(dtype)
+    unit, zone = {"time": "us", "day": "D"}.get(form, "M"), zone_of(dtype)
     stamps = ticks.to_numpy().astype(f"M8[{unit}]")
     if form == "month end":
         stamps = (stamps + 1).astype("M8[D]") - 1
@@ -56,3 +58,19 @@ def from_ticks(ticks: pd.Series, form: str, dtype: str) -> pd.Series:
     return dates.dt.tz_localize(
         zone, ambiguous=np.ones(len(dates), bool), nonexistent="shift_forward"
     )
+
+
+def month_days(months: np.ndarray, form: str) -> np.ndarray:
+    """The day, counted from 1970, on which each month starts or ends. NaN stays NaN."""
+    end = form == "month end"
+    whole = np.nan_to_num(months, posinf=0, neginf=0).astype("int64") + end
+    return np.where(
+        np.isfinite(months), whole.astype("M8[M]").astype("M8[D]").astype(int) - end, months
+    )
+
+
+def day_months(days: np.ndarray, form: str) -> np.ndarray:
+    """The inverse of `month_days`, with fractions for the days between."""
+    months = np.round((days + (form == "month end")) / _MEAN_MONTH) - (form == "month end")
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isfinite(days), months + (days - month_days(months, form)) / 31, days)

@@ -13,12 +13,18 @@ _HEAVY = 2  # times the mean weight; fewer than half of the rows can be
 
 
 class RowDataset(SeededDataset):
-    """Rows are drawn in proportion to their weights, which has the effect of a weighted loss."""
+    """Rows are drawn in proportion to their weights, which has the effect of a weighted loss.
+
+    `units` numbers the person behind each row. A person's rows are held out together.
+    """
 
     row_size = 1
 
-    def __init__(self, n_rows: int, sample_weight: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self, n_rows: int, sample_weight: Any, *args: Any, units: Any = None, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
+        self.units = units
         self.n_rows = n_rows
         self.rows: np.ndarray | None = None  # draw only these
         self.totals: np.ndarray | None = None  # the running sum of their weights
@@ -44,6 +50,9 @@ class RowDataset(SeededDataset):
         if n_held >= self.n_rows:
             raise ValueError(f"validation_split leaves none of the {self.n_rows} rows to train on.")
         order = np.random.default_rng(0).permutation(self.n_rows)
+        if self.units is not None:
+            units = self.units if self.rows is None else self.units[self.rows]
+            order = np.argsort(np.random.default_rng(0).permutation(units.max() + 1)[units])
         weights = None if self.totals is None else np.diff(self.totals, prepend=0)
         if weights is not None:
             # No other row could stand in for a heavy one. Light ones take over each other's weight.

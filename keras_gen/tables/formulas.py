@@ -1,0 +1,251 @@
+"""Find sums, products and ratios, by sparse regression on the numbers and on their logarithms.
+
+Each search uses a few small samples of rows, of which one is likely to be free of exceptions.
+What it suggests is then checked on all rows.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from keras_gen.tables.rule_text import (
+    EXCEPTIONS,
+    Evidence,
+    expression,
+    fitted_formula,
+    quoted,
+    spread,
+)
+from keras_gen.tables.rules import Factor, Formula, Term
+
+_SAMPLE_ROWS, _SAMPLES = 100, 3
+_MOST_TERMS = 30
+_PRODUCTS_UP_TO = 10  # columns, whose products in pairs are tried as terms of a sum
+_LEAST_ROWS = 12
+_CLEAR = 6.0  # standard errors, by which a term has to differ from zero
+_SHARP = 0.05  # the most that rounding may be of the spread of a target
+
+Feature = tuple[Factor, ...]
+
+
+def find_formulas(evidence: Evidence, rng: np.random.Generator) -> list[Formula]:
+    """Simple ones first, and none that follows from the others."""
+    names = [
+        name
+        for name, column in evidence.columns.items()
+        if not column.is_label
+        and abs(column.origin * column.step) < 2**50
+        and spread(evidence.x[name])
+    ]
+    found: dict[str, Formula] = {}
+    for target, terms in itertools.chain(
+        _sums(evidence, names, rng), _products(evidence, names, rng), _clock_sums(evidence, names)
+    ):
+        if rule := _tidy(evidence, target, terms):
+            found[rule.text] = rule
+
+    def awkwardness(rule: Formula) -> tuple:
+        digits = sum(
+            len(f"{abs(t.coefficient):.12g}") - (abs(t.coefficient) == 1) for t in rule.terms
+        )
+        inverses = sum(t.coefficient < 0 or any(f.power < 0 for f in t.factors) for t in rule.terms)
+        share = evidence.broken_share(rule)
+        return (
+            len(rule.names),
+            rule.slack > 0,
+            round(share, 3),
+            digits,
+            inverses,
+            -names.index(rule.target),
+        )
+
+    kept: list[Formula] = []
+    for rule in sorted(found.values(), key=awkwardness):
+        if _solvable([*kept, rule]):
+            kept.append(rule)
+    return kept
+
+
+def _solvable(rules: list[Formula]) -> bool:
+    """Whether they can be put in an order in which each brings a column of its own."""
+    while rules:
+        uses = [name for rule in rules for name in rule.names]
+        bound = [rule for rule in rules if all(uses.count(name) > 1 for name in rule.names)]
+        if len(bound) == len(rules):
+            return False
+        rules = bound
+    return True
+
+
+def _sums(
+    evidence: Evidence, names: list[Any], rng: np.random.Generator
+) -> Iterator[tuple[Any, list[Term]]]:
+    features: list[Feature] = [(Factor(name),) for name in names]
+    plain = [f for f in features if evidence.columns[f[0].name].kind in ("number", "integer")]
+    pairs = [a + b for a, b in itertools.combinations(plain, 2) if len(plain) <= _PRODUCTS_UP_TO]
+    for tried in [features] + [features + pairs] * bool(pairs):
+        x = np.column_stack([Term(1.0, f).of(evidence.x) for f in tried]) if names else np.empty(0)
+        for target in names:
+            others = [i for i, f in enumerate(tried) if target not in [g.name for g in f]]
+            noise = np.full(len(x), evidence.columns[target].step)
+            for chosen, weights in _regressions(evidence.x[target], noise, x[:, others], rng):
+                yield target, [Term(w, tried[others[i]]) for i, w in zip(chosen, weights)]
+
+
+def _products(
+    evidence: Evidence, names: list[Any], rng: np.random.Generator
+) -> Iterator[tuple[Any, list[Term]]]:
+    names = [name for name in names if evidence.columns[name].kind in ("number", "integer")]
+    factors = [Factor(name) for name in names]
+    for name in names:  # a rate, as in price * (1 - discount)
+        low, high = evidence.columns[name].ends
+        if low >= 0 and (high < 1 or (high < 100 and 1 < len(evidence.columns[name].levels))):
+            factors += [Factor(name, 1, 1.0, sign * (1 if high < 1 else 0.01)) for sign in (-1, 1)]
+    if len(names) < 3:
+        return
+    with np.errstate(all="ignore"):
+        logs = np.log(np.abs(np.column_stack([f.of(evidence.x[f.name]) for f in factors])))
+    logs[np.isinf(logs)] = np.nan
+    for place, target in enumerate(names):
+        others = [i for i, factor in enumerate(factors) if factor.name != target]
+        noise = evidence.columns[target].step * np.exp(-logs[:, place])
+        for chosen, weights in _regressions(logs[:, place], noise, logs[:, others], rng):
+            powers = np.round(weights).astype(int).tolist()
+            if (
+                np.abs(weights - powers).max() < 0.1
+                and set(powers) <= {-2, -1, 1, 2, 3}
+                and powers != [1]
+            ):
+                own = (factors[others[i]] for i in chosen)
+                yield (
+                    target,
+                    [
+                        Term(
+                            1.0,
+                            tuple(Factor(f.name, p, f.shift, f.scale) for f, p in zip(own, powers)),
+                        )
+                    ],
+                )
+
+
+def _clock_sums(evidence: Evidence, names: list[Any]) -> Iterator[tuple[Any, list[Term]]]:
+    """A time plus minutes, hours or seconds, which a regression would miss beyond midnight."""
+    times = [name for name in names if evidence.columns[name].kind == "time"]
+    lengths = [name for name in names if evidence.columns[name].kind in ("number", "integer")]
+    few = evidence[np.arange(min(len(next(iter(evidence.x.values()))), 500))]
+    for (end, start), length, per_day in itertools.product(
+        itertools.permutations(times, 2), lengths, (24, 1440, 86_400)
+    ):
+        terms = [Term(1.0, (Factor(start),)), Term(1 / per_day, (Factor(length),))]
+        if few.broken_share(Formula("", end, tuple(terms), end, wraps=True)) < 0.1:
+            yield end, terms
+
+
+def _regressions(
+    y: np.ndarray, noise: np.ndarray, x: np.ndarray, rng: np.random.Generator
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """The columns of `x`, and their weights, that give `y` up to about its rounding `noise`."""
+    rows = rng.permutation(np.flatnonzero(~np.isnan(y)))[:2000]
+    rows = rows[np.argsort(np.isnan(x[rows]).sum(axis=1), kind="stable")]  # complete ones first
+    for start in range(0, min(len(rows), _SAMPLES * _SAMPLE_ROWS), _SAMPLE_ROWS):
+        sample = rows[start : start + _SAMPLE_ROWS]
+        usable = np.flatnonzero(~np.isnan(x[sample]).any(axis=0))
+        if len(sample) < _LEAST_ROWS or not len(usable):
+            continue
+        # Rounded inputs add noise too, so a fit may be a few steps off.
+        allowed = max(2 * np.sqrt(np.mean(noise[sample] ** 2)), 1e-3 * y[sample].std())
+        if chosen := usable[_select(y[sample], x[np.ix_(sample, usable)], allowed)].tolist():
+            design = x[np.ix_(sample, chosen)]
+            yield (
+                chosen,
+                np.linalg.lstsq(design - design.mean(axis=0), y[sample] - y[sample].mean())[0],
+            )
+
+
+def _select(y: np.ndarray, x: np.ndarray, allowed: float) -> list[int]:
+    """Forward selection by orthogonal least squares, then without the terms that do not count."""
+    y, x = y - y.mean(), x - x.mean(axis=0)
+    x = x / np.maximum(np.linalg.norm(x, axis=0), 1e-300)
+    rest, left, chosen, floor = y.copy(), x.copy(), [], 1e-20 * (y @ y)
+    while len(chosen) < min(_MOST_TERMS, len(y) // 4) and rest @ rest > floor:
+        sizes = np.einsum("ij,ij->j", left, left)
+        gains = np.where(sizes > 1e-14, (rest @ left) ** 2 / np.maximum(sizes, 1e-14), 0)
+        if not gains.any():
+            break
+        chosen.append(best := int(gains.argmax()))
+        direction = left[:, best] / np.sqrt(sizes[best])
+        rest, left = (
+            rest - (rest @ direction) * direction,
+            left - np.outer(direction, direction @ left),
+        )
+    if rest.std() > min(allowed, 0.2 * y.std()):
+        return []
+    while chosen:
+        inverse = np.linalg.pinv(x[:, chosen])
+        weights = inverse @ y
+        variance = max(np.sum((y - x[:, chosen] @ weights) ** 2), floor) / (
+            len(y) - len(chosen) - 1
+        )
+        clearness = np.abs(weights) / np.sqrt(variance * (inverse**2).sum(axis=1))
+        if clearness.min() > _CLEAR:
+            return sorted(chosen) if np.sqrt(variance) <= allowed else []
+        chosen.pop(int(clearness.argmin()))
+    return []
+
+
+def _tidy(evidence: Evidence, target: Any, terms: list[Term]) -> Formula | None:
+    """The formula with the roundest coefficients that fit, if it holds and is no accident."""
+    column, y = evidence.columns[target], evidence.x[target]
+    inputs = [factor.name for term in terms for factor in term.factors]
+    with np.errstate(all="ignore"):
+        design = np.column_stack([Term(1.0, term.factors).of(evidence.x) for term in terms])
+    rows = np.isfinite(design).all(axis=1) & ~np.isnan(y)
+    if len(set(inputs)) < len(inputs) or rows.sum() < _LEAST_ROWS + 2 * len(terms):
+        return None
+    wraps = column.kind == "time" and len(inputs) == len(terms)
+    design, y, weights = design[rows], y[rows], np.array([term.coefficient for term in terms])
+    if len(terms) == 1 and len(inputs) > 1:
+        weights[0] = np.median(y[design[:, 0] != 0] / design[design[:, 0] != 0, 0])
+    if not wraps:  # once more, on all rows but the exceptions
+        errors = np.abs((errors := y - design @ weights) - np.median(errors))
+        near = errors <= np.quantile(errors, 1 - 2 * EXCEPTIONS) + 1e-9 * np.abs(y).max()
+        weights = np.linalg.lstsq(
+            design[near] - design[near].mean(axis=0), y[near] - y[near].mean()
+        )[0]
+
+    best, least = None, 2 * EXCEPTIONS
+    for digits, constant in itertools.product((1, 2, 3, 4, 5, 7), (False, True)):
+        own = [_round(weight, digits) for weight in weights]
+        shift = _round(np.median(y - design @ own), digits + 2) if constant and not wraps else 0.0
+        whole = [Term(w, t.factors) for w, t in zip(own, terms) if w] + [Term(shift)] * bool(shift)
+        whole.sort(key=lambda term: term.coefficient < 0)
+        rule = Formula(
+            f"{quoted(target)} = {expression(whole)}", target, tuple(whole), target, wraps=wraps
+        )
+        # Slack and further digits have to earn their place.
+        if len(rule.names) > 1 and evidence.broken_share(rule) < 0.7:
+            rule = fitted_formula(rule, evidence)
+            if (cost := evidence.broken_share(rule) + EXCEPTIONS * (rule.slack > 0) / 2) < least:
+                best, least = rule, cost / 2 - 0.001
+        if least < 0:
+            break
+    if best is None or evidence.broken_share(best) > EXCEPTIONS:
+        return None
+    errors = np.abs(evidence.x[target] - best.value(evidence.x))
+    exact = np.nanquantile(errors, 1 - EXCEPTIONS) < 1e-3 * column.step
+    telling = (y != np.median(y)).sum() >= max(
+        _LEAST_ROWS, 10 * evidence.broken_share(best) * len(y)
+    )
+    return (
+        best if telling and (exact or column.step / 2 + best.slack < _SHARP * spread(y)) else None
+    )
+
+
+def _round(x: float, digits: int) -> float:
+    """To significant digits; or one over a unit such as 12, 60 or 365.25."""
+    for unit in (3, 7, 12, 24, 60, 365, 365.25, 1440, 3600, 86_400) if digits > 1 else ():
+        if abs(abs(x) * unit - 1) < 1e-4:
+            return float(f"{np.sign(x) / unit:.12g}")
+    return float(f"{x:.{digits}g}")
