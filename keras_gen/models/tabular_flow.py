@@ -64,7 +64,7 @@ NARROW_GIVEN, WIDE_GIVEN = 0.25, 0.5  # of rows with given columns: few columns 
 DECAY_ROWS, MOST_DECAY = 240, 2.0  # decay is this over the rows, so that few are not memorised
 TOLERANCE, PATIENCE = 0.015, 5  # the noise of the held-out loss; epochs
 # Sampling
-SOLVER_STEPS, NARROW_SOLVER_STEPS = 6, 12  # more change nothing that a classifier can see
+SOLVER_STEPS, NARROW_SOLVER_STEPS = 5, 12  # more change nothing that a classifier can see
 CALIBRATION_ROWS = (4096, 20_480)  # four for each real row, within these limits
 PREDICTION_DRAWS = 33  # their median has a fifth of a draw's noise
 

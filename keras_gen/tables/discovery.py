@@ -9,6 +9,7 @@ from scipy import stats
 
 from keras_gen.tables.columns import Column
 from keras_gen.tables.formulas import find_formulas
+from keras_gen.tables.holders import MIN_COUNT
 from keras_gen.tables.rule_text import EXCEPTIONS, Evidence, literals, own_zone, quoted
 from keras_gen.tables.rules import PARTS, Formula, date_part
 
@@ -17,6 +18,8 @@ _FORMULA_ROWS = 5000
 _OF_CHANCE = 0.05  # a rule is broken at most this often, relative to shuffled columns
 _FALSE_FINDS = 1e-3  # the chance of any rule in a table of independent columns
 _MOST_BANDS = 20
+_LEAST_SUPPORT = 0.02  # of the rows: a smaller group may agree on a value by mere tendency
+_SHARP_EDGE = 20  # rows just inside an order for each exception to it
 _ZONES = (
     "America/New_York America/Chicago America/Denver America/Los_Angeles America/Anchorage "
     "America/Halifax America/Mexico_City America/Sao_Paulo America/Santiago Europe/London "
@@ -64,6 +67,7 @@ class _Search:
         self.evidence, self.columns, self.rng = evidence, evidence.columns, rng
         self.linked: set[frozenset] = set()
         self.part_of: dict[Any, set[Any]] = {}  # the dates that each column is a part of
+        self.shown_parts: set[tuple[Any, str]] = set()  # of dates, in columns of their own
         self.copies: set[Any] = set()  # keys that only spell another key differently
         self.codes = {name: _codes(evidence.known(name)) for name in self.columns}
         self.keys = [name for name, column in self.columns.items() if len(column.levels) > 1]
@@ -114,6 +118,7 @@ class _Search:
             for name in self.columns:
                 if name != date and (text := self._part(name, parts, codes, column)):
                     self.part_of.setdefault(name, set()).add(date)
+                    self.shown_parts.add((date, text.removeprefix("is the ")))
                     yield f"{quoted(name)} {text} of {said}"
             self.link(date, *(name for name, dates in self.part_of.items() if date in dates))
 
@@ -152,6 +157,8 @@ class _Search:
     def schedules(self) -> Iterator[str]:
         for name, column in self.columns.items():
             for part, counts in cycles(self.evidence, column).items():
+                if (name, part) in self.shown_parts:
+                    continue
                 # A part that is expected so often would have been seen.
                 if (
                     not counts.all()
@@ -204,7 +211,13 @@ class _Search:
                     yield f"{quoted(band)} is a band of {quoted(name)}"
 
     def _implied(
-        self, key: Any, event: np.ndarray, rows: np.ndarray, limit: float, boldness: float
+        self,
+        key: Any,
+        event: np.ndarray,
+        rows: np.ndarray,
+        limit: float,
+        boldness: float,
+        eligible: Any = True,
     ) -> np.ndarray:
         """The levels of `key` that nearly always come with `event`, among `rows`."""
         codes, happens = self.pairs(np.where(rows, self.codes[key], -1), event * 1)
@@ -214,8 +227,8 @@ class _Search:
             (misses <= np.minimum(sizes * min(EXCEPTIONS, _OF_CHANCE * chance), limit))
             & (sizes >= self.evidence.holders.min_count)
         )
-        if not len(levels):
-            return levels
+        if len(levels):
+            levels = np.intersect1d(levels, self.codes[key][rows & eligible])
         return levels[
             stats.binom.logcdf(misses[levels], sizes[levels], chance) < -boldness * self.enough
         ]
@@ -252,7 +265,10 @@ class _Search:
 
     def implications(self) -> Iterator[str]:
         """A value that some levels always come with. A few exceptions may be what matters most."""
-        limit = self.evidence.holders.min_count - 1
+        limit, wide = MIN_COUNT - 1, {}
+        for key in self.keys:
+            codes = self.codes[key]
+            wide[key] = np.bincount(codes + 1)[codes + 1] >= _LEAST_SUPPORT * len(codes)
         for name, column in self.columns.items():
             codes, options = self.codes[name], []
             if name in self.copies or not (len(column.levels) > 1 or column.spikes):
@@ -269,7 +285,11 @@ class _Search:
                         ).any()
                     ):
                         options.append(
-                            (key, self._implied(key, codes == code, codes >= 0, limit, 2), code)
+                            (
+                                key,
+                                self._implied(key, codes == code, codes >= 0, limit, 3, wide[key]),
+                                code,
+                            )
                         )
             for key, levels, code in self._covering(options):
                 yield f"{quoted(name)} is {literals(column, [values[code]])} {self._where(key, levels)}"
@@ -312,7 +332,8 @@ class _Search:
         if by_chance < 0.05 * len(a) or not self.holds(len(misses), by_chance, len(a)):
             return ""
         # Exceptions to a rule are strays beyond a sharp edge; those of a mere tendency are its tail.
-        if len(misses) and ((gaps >= 0) & (gaps <= np.median(misses))).sum() < 10 * len(misses):
+        inside = (gaps >= 0) & (b != 0)
+        if len(misses) and (inside & (gaps <= np.median(misses))).sum() < _SHARP_EDGE * len(misses):
             return ""
         step = max(self.columns[low].step, self.columns[high].step)
         return (

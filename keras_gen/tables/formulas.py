@@ -47,19 +47,12 @@ def find_formulas(evidence: Evidence, rng: np.random.Generator) -> list[Formula]
             found[rule.text] = rule
 
     def awkwardness(rule: Formula) -> tuple:
-        digits = sum(
-            len(f"{abs(t.coefficient):.12g}") - (abs(t.coefficient) == 1) for t in rule.terms
-        )
-        inverses = sum(t.coefficient < 0 or any(f.power < 0 for f in t.factors) for t in rule.terms)
-        share = evidence.broken_share(rule)
-        return (
-            len(rule.names),
-            rule.slack > 0,
-            round(share, 3),
-            digits,
-            inverses,
-            -names.index(rule.target),
-        )
+        """Sums of counts go first. Of a formula's spellings, the finest target says most."""
+        columns = [evidence.columns[name] for name in rule.names]
+        counts = rule.is_linear and all(column.kind == "integer" for column in columns)
+        misses = round(evidence.broken_share(rule), 3)
+        coarseness = columns[0].step / spread(evidence.x[rule.target])
+        return not counts, len(columns), rule.slack > 0, misses, coarseness, len(rule.text)
 
     kept: list[Formula] = []
     for rule in sorted(found.values(), key=awkwardness):
@@ -108,8 +101,14 @@ def _products(
     with np.errstate(all="ignore"):
         logs = np.log(np.abs(np.column_stack([f.of(evidence.x[f.name]) for f in factors])))
     logs[np.isinf(logs)] = np.nan
+    changes = np.diff(logs[:40], axis=0)
     for place, target in enumerate(names):
         others = [i for i, factor in enumerate(factors) if factor.name != target]
+        for a, b in _pairs_that_add_up(changes[:, place], changes[:, : len(names)]):
+            x, y = Factor(names[a]), Factor(names[b])
+            yield target, [Term(1.0, (x, y))]
+            yield x.name, [Term(1.0, (Factor(target), Factor(y.name, -1)))]
+            yield y.name, [Term(1.0, (Factor(target), Factor(x.name, -1)))]
         noise = evidence.columns[target].step * np.exp(-logs[:, place])
         for chosen, weights in _regressions(logs[:, place], noise, logs[:, others], rng):
             powers = np.round(weights).astype(int).tolist()
@@ -128,6 +127,14 @@ def _products(
                         )
                     ],
                 )
+
+
+def _pairs_that_add_up(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Tries every pair, since a regression goes astray among many similar columns."""
+    a, b = x[:, :, None], x[:, None, :]
+    telling = (np.abs(a) > 0.1) & (np.abs(b) > 0.1) & ~np.isnan(y)[:, None, None]
+    agree = (telling & (np.abs(y[:, None, None] - a - b) < 0.03)).sum(axis=0)
+    return np.argwhere(np.triu(agree >= np.maximum(0.8 * telling.sum(axis=0), 8), 1))
 
 
 def _clock_sums(evidence: Evidence, names: list[Any]) -> Iterator[tuple[Any, list[Term]]]:

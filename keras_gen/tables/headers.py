@@ -25,6 +25,7 @@ THINGS = _set(
     "animal animals dog"
 )
 KEYS = _set("id ids key index idx no nr num number code ref reference uuid guid token rownames")
+_SHORT_KEYS = _set("cid eid gid oid pid rid sid tid uid")
 # Personal whatever stands beside them.
 DOCUMENTS = _set(
     "ssn sin nino nhs mrn passport iban card licence license plate vin imei password username "
@@ -36,7 +37,7 @@ MEASURES = _set(
     "amount amt paid price cost total sum balance salary income wage pay revenue sales profit "
     "value fee tax count qty quantity population pop size weight height length distance score "
     "rate age year yr month day time timestamp ts date epoch created updated duration bytes gdp "
-    "budget volume rank of n"
+    "budget volume rank of n per with since years months weeks days hours"
 )
 TRAITS = _set("birth birthday birthdate dob born sex gender")
 _FIRST, _LAST = _set("first given middle fore"), _set("last family sur maiden")
@@ -58,7 +59,7 @@ def says(name: Any, vocabulary: frozenset[str]) -> bool:
 
 def is_key(name: Any) -> bool:
     parts = words(name)
-    return bool(parts) and (parts[-1] in KEYS or parts[0] == "id")
+    return bool(parts) and (parts[-1] in KEYS | _SHORT_KEYS or parts[0] == "id")
 
 
 def is_thing(name: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from keras_gen.io.dates import DATE
 from keras_gen.tables import headers
 from keras_gen.tables.made_up import NAME_FORMS, Identifier, as_text, skeletons
 
@@ -80,7 +81,8 @@ def is_code(text: pd.Series) -> bool:
     """Whether values are short, with digits, and of a few shapes."""
     coded = text.str.contains(r"\d") & ~text.str.contains(r"[A-Za-z]{2} +[A-Za-z]{2}|[a-z]{4} ")
     shapes = skeletons(text).str.replace("x+", "x", regex=True).value_counts(normalize=True)
-    return coded.mean() > 0.8 and shapes.iloc[:3].sum() > 0.8
+    is_dates = text.str.match(DATE, case=False).mean() > 0.5
+    return not is_dates and coded.mean() > 0.8 and shapes.iloc[:3].sum() > 0.8
 
 
 def _worded_form(text: pd.Series, name: Any, many: bool) -> str:
@@ -106,7 +108,7 @@ def _worded_form(text: pd.Series, name: Any, many: bool) -> str:
     recognised = first.str.lower().str.split().str[0].isin(_first_names()).mean()
     # Names from other parts of the world are not recognised, so a plain header has to do.
     if plain and (recognised > _SOME or (capitals and many)):
-        return "name" if spaced else "first name"
+        return "name" if spaced else "first name" if recognised > _SOME else "last name"
     return "name" if recognised > 0.6 else ""
 
 

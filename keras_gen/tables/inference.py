@@ -16,12 +16,15 @@ from keras_gen.tables.columns import OTHER, Column, Level, as_numbers, spelling
 from keras_gen.tables.holders import Holders
 from keras_gen.tables.identifiers import NEARLY_ALL, identifier_form, is_code
 from keras_gen.tables.made_up import Identifier, as_text
-from keras_gen.tables.marginals import Marginal, grid_step
+from keras_gen.tables.marginals import Marginal, grid_step, ties
 from keras_gen.tables.ticks import as_dates, date_form, to_ticks
 
 FEW_LEVELS = 20
 POOLED_FROM = 0.05  # of the rows: fewer can go to the common values without distorting them
-SPIKE_SHARE, MOST_SPIKES = 0.01, 8  # more would cost the network more than they gain
+# Frequent numbers are learned like categories, which keeps their dependence sharp. The least
+# share and rows of one that stands out from its neighbours, and of any other:
+LEAST_SPIKE, LEAST_FREQUENT = (0.004, 20), (0.025, 150)
+MOST_SPIKES = 24
 
 
 def infer_kind(values: pd.Series) -> str:
@@ -98,8 +101,11 @@ def learn_column(
     if few and counts[~common].sum() < POOLED_FROM * len(x):  # they are learned like categories
         column.levels, column.counts = distinct[common].tolist(), counts[common]
         return column
-    typical = np.sort(counts)[::-1][min(MOST_SPIKES, len(counts) - 1)]
-    spiked = common & (counts > max(SPIKE_SHARE * len(x), 3 * typical, 4 * holders.min_count))
+    spiked = counts >= max(LEAST_FREQUENT[0] * len(x), LEAST_FREQUENT[1])
+    tied = ties(distinct, counts, step)
+    spiked[tied] |= counts[tied] >= max(LEAST_SPIKE[0] * len(x), LEAST_SPIKE[1])
+    spiked[np.argsort(-counts * spiked, kind="stable")[MOST_SPIKES:]] = False
+    spiked &= common
     others = ~spiked[codes]
     if (
         spiked.any()

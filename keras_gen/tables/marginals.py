@@ -45,7 +45,7 @@ class Marginal:
         kept = np.zeros(cells.shape, bool)
         kept[knots, 0] = kept[knots, 1] = common[knots]
         kept[knots, 1] = kept[low, 0] = kept[high, 1] = True
-        kept[_ties(distinct, counts * common, step)] = True
+        kept[ties(distinct, counts * common, step)] = True
         top = np.sort(counts)[::-1]
         spiked = len(top) == 1 or bool(top[0] > max(0.02 * n, 4 * top[min(2, len(top) - 1)], 9))
         return cls(np.maximum.accumulate(cells[kept]), scores[kept], step, spiked)
@@ -93,7 +93,7 @@ def _on_grid(distance: np.ndarray, step: float) -> np.ndarray:
     return np.floor(distance / step + 1e-6) * step if step else distance
 
 
-def _ties(distinct: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:
+def ties(distinct: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:
     """The values that recur more than their neighbourhood explains."""
     places = np.arange(len(distinct))
     before, after = np.maximum(places - 3, 0), np.minimum(places + 3, len(distinct) - 1)

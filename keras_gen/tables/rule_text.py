@@ -92,9 +92,12 @@ def expression(terms: Sequence[Term]) -> str:
     text = ""
     for term in terms:
         above = [factor(f) for f in term.factors if f.power > 0]
-        if abs(term.coefficient) != 1 or not above:
-            above.insert(0, f"{abs(term.coefficient):.12g}")
-        body = " / ".join([" * ".join(above), *(factor(f) for f in term.factors if f.power < 0)])
+        below, size = [factor(f) for f in term.factors if f.power < 0], abs(term.coefficient)
+        if above and size and len(f"{1 / size:.10g}") + 4 < len(f"{size:.10g}"):
+            below.append(f"{1 / size:.10g}")
+        elif size != 1 or not above:
+            above.insert(0, f"{size:.12g}")
+        body = " / ".join([" * ".join(above), *below])
         text += f" {'-' if term.coefficient < 0 else '+'} {body}"
     return text.removeprefix(" + ").strip()
 
@@ -268,8 +271,8 @@ def own_zone(column: Column) -> str:
 
 def fitted_formula(rule: Formula, evidence: Evidence) -> Formula:
     """With its last column, and with slack if the real rows need it."""
-    columns, linear = evidence.columns, all(len(t.factors) <= 1 for t in rule.terms)
-    if not linear or any(f.power != 1 for term in rule.terms for f in term.factors):
+    columns = evidence.columns
+    if not rule.is_linear:
         return rule
     weights = {t.factors[0].name: abs(t.coefficient) for t in rule.terms if t.factors}
     spreads = {name: w * spread(evidence.x[name]) for name, w in weights.items()}

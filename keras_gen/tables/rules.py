@@ -106,6 +106,10 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
     def precedence(self) -> list[tuple[Name, Name]]:
         return [(name, self.last) for name in self.names if name != self.last]
 
+    @property
+    def is_linear(self) -> bool:
+        return all([f.power for f in term.factors] in ([], [1]) for term in self.terms)
+
     def value(self, x: Arrays) -> np.ndarray:
         with np.errstate(all="ignore"):
             total = sum(term.of(x) for term in self.terms)
