@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import shutil
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,12 +22,16 @@ def resumable(model: Any, args: Namespace, fingerprint: bytes, out: str) -> Iter
     """
     job = hashlib.sha256(fingerprint + repr(sorted(vars(args).items())).encode()).hexdigest()[:12]
     backup, partial = Path(f"{out}.backup-{job}"), Path(out).with_suffix(".partial.keras")
-    resuming = backup.exists()
+    if any(not file.stat().st_size for file in backup.glob("*.json")):  # as a full disk leaves it
+        shutil.rmtree(backup)
+    resuming = any(backup.glob("*.h5"))
     if resuming:
         say(f"Resuming from {backup}")
     callback = keras.callbacks.BackupAndRestore(str(backup))
+    options = with_progress("Training", callback)
     try:
-        yield with_progress("Training", callback)
+        with contextlib.closing(options["callbacks"][0]):  # or the bar is drawn below an error
+            yield options
     except KeyboardInterrupt:
         if not model.trained:
             raise
@@ -34,6 +39,9 @@ def resumable(model: Any, args: Namespace, fingerprint: bytes, out: str) -> Iter
         raise KeyboardInterrupt(
             f"The model so far is in {partial}. Run the same command again to resume."
         ) from None
+    finally:
+        with contextlib.suppress(OSError):
+            backup.rmdir()  # if no backup was ever written
     model.save(out)
     if resuming:
         partial.unlink(missing_ok=True)
