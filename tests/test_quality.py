@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import keras_gen as kg
+from tests import tables
 
 pytestmark = pytest.mark.once
 
@@ -53,3 +54,50 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
     assert "&lt;script&gt;alert(1)" in page and "&lt;img src=x&gt;" in page
     assert "<script" not in page and "<img src=x" not in page
     assert page.count('src="') == page.count('src="data:image/png') == 3
+
+
+ORDERS = tables.orders(1000)
+
+
+def spoiled(rows, name, value, n):
+    return rows.assign(**{name: rows[name].mask(np.arange(len(rows)) < n, value)})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "finding"),
+    [
+        (lambda rows: rows, None),
+        (lambda rows: spoiled(rows, "country", "Norway", 25), "city determines country"),
+        (lambda rows: spoiled(rows, "on", 20214190, 20), "on is a date"),
+        (lambda rows: spoiled(rows, "phone", ORDERS["phone"][0], 1), "Real identifiers of 'phone'"),
+        (lambda rows: spoiled(rows, "status", "sent to prison", 1), "Real rare values of 'status'"),
+        (lambda rows: spoiled(rows, "tip", 98765.43, 1), "Real extreme values of 'tip'"),
+    ],
+)
+def test_a_table_with_one_fault_is_never_good(spoil, finding, tmp_path):
+    def rows(seed):
+        table = tables.orders(1000, seed)[["phone", "city", "country", "status", "order_date"]]
+        table["on"] = table.pop("order_date").dt.strftime("%Y%m%d").astype(int)
+        return table.assign(tip=np.random.default_rng(seed).exponential(3, 1000).round(2))
+
+    train = spoiled(spoiled(rows(0), "status", "sent to prison", 1), "tip", 98765.43, 1)
+    report = tmp_path / "report.html" if finding and "rare" in finding else None
+    quality = kg.evaluate(spoil(rows(1)), rows(2).assign(extra=1), train, report=report)
+    assert (quality.verdict == "good") == (finding is None)
+    assert finding is None or finding in str(quality)
+    assert report is None or "prison" not in report.read_text()
+
+
+def test_usefulness_sees_a_rare_label_that_is_shuffled():
+    real = [table(seed, 2000).assign(sign=lambda t: t["x"] > 1.64) for seed in range(2)]
+    shuffled = real[0].assign(sign=np.random.default_rng(0).permutation(real[0]["sign"]))
+    use = kg.evaluate(shuffled, real[1], target="sign").usefulness
+    assert use.measure == "AUC" and use.synthetic < 0.7 and use.real > 0.98
+
+
+def test_real_rows_with_many_categories_cannot_be_told_apart():
+    one, other = (
+        pd.DataFrame({"c": np.random.default_rng(s).integers(400, size=1500).astype(str)}) + "x"
+        for s in (0, 1)
+    )
+    assert kg.evaluate(one, other).c2st == pytest.approx(0.5, abs=0.025)

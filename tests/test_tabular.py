@@ -1,5 +1,4 @@
 import datetime
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -8,7 +7,7 @@ from scipy import stats
 
 import keras_gen as kg
 from keras_gen.io import large
-from tests import zoo
+from tests import tables, zoo
 
 once = pytest.mark.once
 COVARIANCE = np.array([[1, 0.8, 0.3], [0.8, 1, 0.5], [0.3, 0.5, 1]])
@@ -58,7 +57,7 @@ def gaussian():
 
 @once
 def test_samples_look_like_the_table(mixed):
-    real, rows = mixed_table().drop(columns=["row_id", "note"]), mixed.sample(3000, seed=0)
+    real, rows = mixed_table().drop(columns="note"), mixed.sample(3000, seed=0)
     pd.testing.assert_series_equal(rows.dtypes, real.dtypes)
     for name in ("price", "claims", "grams", "extra", "day", "moment"):
         assert real[name].min() <= rows[name].min() and rows[name].max() <= real[name].max()
@@ -73,20 +72,16 @@ def test_samples_look_like_the_table(mixed):
 
 
 @once
-def test_identifiers_and_free_text_are_announced_and_not_stored(mixed, tmp_path, capsys):
-    assert [name for name, kind in mixed.column_types.items() if kind == "ignore"] == [
-        "row_id",
-        "note",
-    ]
+def test_identifiers_and_free_text_are_announced_and_not_stored(mixed, tmp_path):
+    assert (mixed.column_types["row_id"], mixed.column_types["note"]) == ("identifier", "ignore")
     mixed.save(tmp_path / "model.keras")
-    with zipfile.ZipFile(tmp_path / "model.keras") as archive:
-        content = b"".join(map(archive.read, archive.namelist()))
+    content = tables.contents(tmp_path / "model.keras")
     assert b"rare" in content and b"secret" not in content
+    assert "free text, unless given a type: 'note'" in mixed.describe_columns()
     assert (
-        fitted(mixed_table(50), zoo.QUICK, types={"note": "category"}).column_types["note"]
+        tables.adapted(mixed_table(50), types={"note": "category"}).column_types["note"]
         == "category"
     )
-    assert "'row_id'." in capsys.readouterr().err
 
 
 @once
@@ -105,6 +100,80 @@ def test_conditioning_matches_the_closed_form(gaussian):
     rows = gaussian.sample(4000, {"a": 1.0}, seed=0)
     np.testing.assert_allclose(rows[["b", "c"]].mean(), [0.8, 0.3], atol=0.08)
     np.testing.assert_allclose(rows[["b", "c"]].var(), [0.36, 0.91], rtol=0.15)
+
+
+@once
+def test_ranges_and_frames_of_conditions_match_the_closed_form(gaussian):
+    truth = pd.DataFrame(
+        stats.multivariate_normal(cov=COVARIANCE, seed=1).rvs(10**5), columns=list("abc")
+    )
+    rows = gaussian.sample(4000, {"a": (0.5, None), "b": (-1, 0.5)}, seed=0)
+    assert rows["a"].min() >= 0.5 and rows["b"].between(-1, 0.5).all()
+    np.testing.assert_allclose(
+        rows.mean(), truth.query("a > 0.5 and -1 < b < 0.5").mean(), atol=0.08
+    )
+    given = pd.DataFrame({"a": [1.0, np.nan] * 2000, "c": [np.nan, -2.0] * 2000})
+    rows = gaussian.sample(given=given, seed=0)
+    pd.testing.assert_frame_equal(rows[["a", "c"]].mask(given.isna()), given)
+    np.testing.assert_allclose([rows["b"][::2].mean(), rows["b"][1::2].mean()], [0.8, -1], atol=0.1)
+
+
+@once
+def test_surprise_ranks_planted_anomalies_as_well_as_an_isolation_forest(gaussian, mixed):
+    from sklearn.ensemble import IsolationForest
+    from sklearn.metrics import roc_auc_score
+
+    rng, planted = np.random.default_rng(1), np.arange(1000) < 100
+    usual = rng.multivariate_normal(np.zeros(3), COVARIANCE, 1000)
+    for odd in (rng.normal(size=(1000, 3)), rng.uniform(-4, 4, (1000, 3))):
+        x = np.where(planted[:, None], odd, usual)
+        theirs = -IsolationForest(random_state=0).fit(usual).score_samples(x)
+        ours = gaussian.surprise(pd.DataFrame(x, columns=list("abc")))
+        assert roc_auc_score(planted, ours) > roc_auc_score(planted, theirs)
+    rows = mixed_table()[:200]
+    rows.loc[0, "price"], rows.loc[1, "group"], rows.loc[2, "grams"] = 5000, "unheard of", 9000
+    assert {0, 1, 2} <= set(np.argsort(-mixed.surprise(rows))[:6])
+
+
+@once
+def test_pooled_slopes_are_unbiased_and_their_intervals_honest():
+    """The network here knows nothing, which is the worst that shrinkage could do."""
+    estimates, covered, model = [], [], None
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=300)
+        y = x + rng.normal(size=300)
+        table = pd.DataFrame(
+            {"x": np.where(rng.random(300) < stats.norm.cdf(y - 0.4), np.nan, x), "y": y}
+        )
+        model = model or tables.untrained(table)
+        fits = [stats.linregress(copy["x"], copy["y"]) for copy in model.impute(table, 10, seed)]
+        slopes = [fit.slope for fit in fits]
+        variance = np.mean([fit.stderr**2 for fit in fits]) + 1.1 * np.var(slopes, ddof=1)
+        estimates.append(np.mean(slopes))
+        covered.append(abs(estimates[-1] - 1) < 2.1 * np.sqrt(variance))
+    assert np.mean(estimates) == pytest.approx(1, abs=0.03) and np.mean(covered) >= 0.9
+
+
+@once
+def test_many_categories_do_not_grow_the_network_and_keep_their_dependence():
+    rng = np.random.default_rng(0)
+    shop = np.arange(3000).repeat(6)
+    table = pd.DataFrame(
+        {"shop": [f"shop {i}" for i in shop], "sales": shop / 100 + rng.normal(size=len(shop))}
+    )
+    model = fitted(table, {"epochs": 2}, n_units=16)
+    rows = model.sample(6000, seed=0)
+    assert model.count_params() < 10_000 and rows["shop"].nunique() > 2400
+    assert np.corrcoef(rows["shop"].str[5:].astype(int), rows["sales"])[0, 1] > 0.95
+
+
+@once
+def test_an_old_file_samples_and_imputes_but_is_not_trained_further():
+    model = kg.load(zoo.ROOT / "tests/fixtures/format_2/table.keras")
+    assert model.impute(zoo.TABLE).notna().all().all()
+    with pytest.raises(ValueError, match="fit a new TabularFlow"):
+        model.fit(zoo.TABLE)
 
 
 @once
@@ -133,7 +202,8 @@ def test_imputation_fills_every_gap_and_changes_nothing_else(mixed):
     table = table.mask(np.random.default_rng(1).random(table.shape) < 0.2)
     before, filled = table.copy(), mixed.impute(table, seed=0)
     pd.testing.assert_frame_equal(table, before)
-    assert filled.drop(columns=["row_id", "note"]).notna().all().all()
+    assert filled.drop(columns=["row_id", "note", "extra"]).notna().all().all()
+    assert (filled["extra"].isna() == (filled["group"] == "b")).all()
     pd.testing.assert_frame_equal(filled.mask(table.isna().to_numpy()), table)
 
 
@@ -201,8 +271,8 @@ def test_a_parquet_file_is_read_in_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(large, "_PART_VALUES", 2000)
     monkeypatch.setattr(large, "_SAMPLE_VALUES", 3000)
     monkeypatch.setattr(pd, "read_parquet", None)
-    model = fitted(tmp_path / "table.parquet", zoo.QUICK)
-    assert model.column_types["row_id"] == model.column_types["note"] == "ignore"
+    model = fitted(tmp_path / "table.parquet", zoo.QUICK, min_count=1)
+    assert (model.column_types["row_id"], model.column_types["note"]) == ("identifier", "ignore")
     assert len(model.sample(3, {"group": "last", "claims": table["claims"].max()})) == 3
 
 
@@ -213,7 +283,7 @@ def test_a_parquet_file_is_read_in_parts(tmp_path, monkeypatch):
         (lambda model: model.sample(5, {"colour": "red"}), "'species', 'island'"),
         (lambda model: model.sample(5, {"sex": "other"}), "'female', 'male'"),
         (lambda model: model.sample(5, {"body_mass_g": "heavy"}), "must hold finite numbers"),
-        (lambda model: model.sample(5, {"body_mass_g": 1e6}), "far outside.*2700"),
+        (lambda model: model.sample(5, {"body_mass_g": 1e6}), "far outside the range"),
         (
             lambda model: model.impute(zoo.TABLE.rename(columns={"sex": "s"})),
             "lacks 'sex'; it has 's'",
@@ -225,10 +295,10 @@ def test_a_parquet_file_is_read_in_parts(tmp_path, monkeypatch):
             lambda _: fitted(pd.DataFrame({"a": [*np.linspace(0, 1, 30), "oops"]})),
             "row 30 has 'oops'",
         ),
-        (
-            lambda _: fitted(pd.DataFrame({"a": [f"w{i}" for i in range(2000)] * 2})),
-            "limit is 1,000",
-        ),
+        (lambda _: fitted(pd.DataFrame({"a": [[1], [2]] * 9})), "'a' holds lists"),
+        (lambda _: fitted(zoo.TABLE[:8]), "too few to hide"),
+        (lambda model: model.sample(5, {"year": (2009, 2007)}), "is empty"),
+        (lambda model: model.sample(5, zoo.TABLE[:3]), "given has 3 rows"),
         (lambda _: fitted(pd.DataFrame({"id": range(30)})), "nothing to learn"),
         (lambda _: fitted(zoo.TABLE, types={"sex": "colour"}), "'number', 'integer'"),
     ],

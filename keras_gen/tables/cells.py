@@ -82,12 +82,12 @@ class Cells:
     def decided(self, name: Any) -> np.ndarray:
         return self.low[name] == self.high[name]
 
-    def allows(self, name: Any, x: Arrays) -> np.ndarray:
-        noise = 1e-12 * np.abs(x[name]).clip(max=FAR)
-        return (self.low[name] <= x[name] + noise) & (x[name] - noise <= self.high[name])
-
-    def coarseness(self, name: Any) -> float:
-        return self.columns[name].step / (np.ptp(self.columns[name].ends) or 1)
+    def allows(self, name: Any, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """For `x` with several values for each of `rows`."""
+        noise = 1e-12 * np.abs(x)
+        return (self.low[name][rows, None] <= x + noise) & (
+            x - noise <= self.high[name][rows, None]
+        )
 
     def rounded(self, name: Any, x: np.ndarray, direction: int = 0) -> np.ndarray:
         column, near = self.columns[name], np.abs(x) < 1e17

@@ -129,6 +129,10 @@ class Column:
             np.array(self.levels)[[0, -1]] if self.levels else np.array(self.marginal.ends)
         )
 
+    @property
+    def coarseness(self) -> float:
+        return self.step / (np.ptp(self.ends) or 1)
+
     def rounded(self, numbers: np.ndarray, direction: int = 0) -> np.ndarray:
         """On the column's grid: the nearest, or with a `direction` of 1 or -1 up or down."""
         if not (self.marginal and (step := self.marginal.step)):

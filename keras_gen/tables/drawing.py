@@ -1,7 +1,7 @@
 """Rows of numbers that meet their conditions and keep the rules."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,11 +42,13 @@ class Drawer:
             np.arange(conditions.n),
         )
         broken = np.zeros(conditions.n, bool)
-        for _ in range(_ROUNDS):
-            failed = []
+        for attempt in range(_ROUNDS):
+            # What is given may be explained only by values beyond the ends.
+            failed, wider = [], attempt >= _ROUNDS // 2 and bool(conditions.fixed)
+            drawer = replace(self, beyond=True) if wider else self
             for part in np.array_split(rows, range(self.part_size, len(rows), self.part_size)):
                 chosen = self._chosen(conditions[part])
-                drawn = self.settle(*self.propose(chosen), chosen)
+                drawn = drawer.settle(*self.propose(chosen), chosen)
                 for name, x in drawn.items():
                     numbers[name][part] = x
                 broken[part], retry = self.broken(drawn, conditions[part])
@@ -118,7 +120,7 @@ class Drawer:
         ends = column.from_quantities(column.ends)
         if column.spikes:
             ends = np.array([min(ends[0], *column.spikes), max(ends[1], *column.spikes)])
-        if not self.beyond or column.n_levels or column.hidden or column.kind == "time":
+        if not self.beyond or column.is_label or column.hidden or column.kind == "time":
             return ends
         # A spike at an end is a bound, and so are 0, 1 and 100 where the values keep to them.
         low, high = ends + column.origin

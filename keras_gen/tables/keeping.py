@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_gen.tables.cells import Cells
 from keras_gen.tables.columns import Column
-from keras_gen.tables.rules import MISSING, PRESENT, Formula, Mapping, Order, Rule
+from keras_gen.tables.rules import MISSING, PRESENT, Formula, Mapping, Order, Rule, Schedule
 
 _SWEEPS = 4  # after each column: bounds that are still moving by then only creep
 _MOST_CANDIDATES = 300_000  # thirty years of hours
@@ -28,7 +28,8 @@ def keep(rules: Sequence[Rule], cells: Cells, rng: np.random.Generator) -> None:
                     rule.narrow(cells)
         x = _within_bounds(cells, name, rng)
         mappings = [r for r in rules if isinstance(r, Mapping) and r.source == name]
-        cells.settle(name, _suiting(mappings, cells, name, x, rng) if mappings else x)
+        schedules = [r for r in rules if isinstance(r, Schedule) and r.source == name]
+        cells.settle(name, _suiting(mappings, schedules, cells, name, x, rng) if mappings else x)
     for rule in rules:  # for the gaps that the last column implies
         if isinstance(rule, Mapping) and rule.source in cells.changed:
             rule.narrow(cells)
@@ -77,15 +78,24 @@ def _within_bounds(cells: Cells, name: Any, rng: np.random.Generator) -> np.ndar
 
 
 def _suiting(
-    mappings: list[Mapping], cells: Cells, name: Any, x: np.ndarray, rng: np.random.Generator
+    mappings: list[Mapping],
+    schedules: list[Schedule],
+    cells: Cells,
+    name: Any,
+    x: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """`x`, with another value where it implies what its targets can no longer be."""
     column, every = cells.columns[name], slice(None)
     fits = np.all([_fits(m.implied(x), cells, m.target, every) for m in mappings], axis=0)
+    for schedule in schedules:
+        fits &= ~schedule.check({name: x}, cells.columns)[1]
     rows = np.flatnonzero(~fits & ~cells.decided(name) & ~cells.gaps[name])
     if not len(rows):
         return x
     candidates, x = _candidates(column), x.copy()
+    for schedule in schedules:
+        candidates = candidates[~schedule.check({name: candidates}, cells.columns)[1]]
     implied = [mapping.implied(candidates) for mapping in mappings]
     facts = (cells.low, cells.high, cells.gaps, cells.fixed_gaps)
     cases = np.stack([fact[m.target][rows] for m in mappings for fact in facts], axis=1)
@@ -104,8 +114,7 @@ def _suiting(
             continue
         low, high, old = cells.low[name][alike], cells.high[name][alike], x[alike]
         # A time stays as far past the hour as it was.
-        past = old - candidates[np.searchsorted(candidates, old, "right").clip(1) - 1]
-        past = past * (column.date_form == "time" and not column.levels)
+        past = (old + 1e-9) % (1 / 24) - 1e-9 if _is_moment(column) else 0.0
         near = _nearest(candidates[allowed], old - past, low - past, high - past)
         goal = near + (near + past - old) * rng.random(len(alike))
         near = _nearest(candidates[allowed], goal, low - past, high - past)
@@ -122,6 +131,10 @@ def _fits(implied: np.ndarray, cells: Cells, target: Any, rows: Any) -> np.ndarr
     return ~(outside | (fixed & (implied == np.where(gap, PRESENT, MISSING))))
 
 
+def _is_moment(column: Column) -> bool:
+    return column.date_form == "time" and column.step < 1 / 24 and not column.levels
+
+
 def _candidates(column: Column) -> np.ndarray:
     """Sorted quantities that the column can have. Of a moment in time, each hour."""
     if column.is_label:
@@ -130,7 +143,7 @@ def _candidates(column: Column) -> np.ndarray:
         return column.quantities(np.array(column.levels))
     assert column.marginal
     (low, high), step = column.ends, column.step
-    if column.date_form == "time" and step < 1 / 24:
+    if _is_moment(column):
         return np.arange(np.floor(24 * low), 24 * high + 1e-6)[:_MOST_CANDIDATES] / 24
     n = min(round((high - low) / step) + 1 if step else np.inf, _MOST_CANDIDATES)
     return column.quantities(column.rounded(np.linspace(*column.marginal.ends, int(n))))

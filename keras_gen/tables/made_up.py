@@ -77,7 +77,7 @@ class Identifier:
         dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
         identifier = cls(name, form, str(dtype), np.packbits(marks), gaps=values.isna().mean())
         if form == "code":
-            identifier.pattern = _pattern(text)
+            identifier.pattern = _pattern(text, types.is_numeric_dtype(dtype))
             identifier.dtype = _roomy(dtype, len(identifier.pattern))
         else:
             has = {"upper": text.str.isupper(), "lower": text.str.islower()}
@@ -113,17 +113,19 @@ def skeletons(text: pd.Series) -> pd.Series:
     return text.str.replace(r"[0-9A-Za-z]|[^\x00-\x7f]", "x", regex=True)
 
 
-def _pattern(text: pd.Series) -> list[str]:
+def _pattern(text: pd.Series, is_number: bool) -> list[str]:
     shapes = skeletons(text := text[text != ""].iloc[:20_000])
     if text.empty:
         return [string.digits] * 6
     alike = text[shapes == shapes.mode().iloc[-1]]
     seen = ["".join(sorted(set(place))) for place in zip(*alike)]
     wide = [_classes(characters) for characters in seen]
-    if text.str.fullmatch(r"[1-9]\d*").all():  # it has to stay a number, within 64 bits
+    if text.str.fullmatch(
+        r"\d+" if is_number else r"[1-9]\d*"
+    ).all():  # it has to stay a number, within 64 bits
         if len(seen) in (19, 20):
             return ["12345678", *[string.digits] * 18]
-        wide[0] = string.digits[1:]
+        wide[0], seen[0] = string.digits[1:], seen[0].lstrip("0") or "1"
     fixed = len(alike) >= MIN_COUNT
     pattern = [
         own

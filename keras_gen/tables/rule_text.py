@@ -272,8 +272,13 @@ def own_zone(column: Column) -> str:
 def fitted_formula(rule: Formula, evidence: Evidence) -> Formula:
     """With its last column, and with slack if the real rows need it."""
     columns = evidence.columns
-    if not rule.is_linear:
-        return rule
+    if not rule.is_linear:  # coarse factors are settled first, since fine ones can make up for them
+
+        def ordered(term: Term) -> Term:
+            factors = sorted(term.factors, key=lambda f: -columns[f.name].coarseness)
+            return Term(term.coefficient, tuple(factors))
+
+        return msgspec.structs.replace(rule, terms=tuple(map(ordered, rule.terms)))
     weights = {t.factors[0].name: abs(t.coefficient) for t in rule.terms if t.factors}
     spreads = {name: w * spread(evidence.x[name]) for name, w in weights.items()}
     # A rounded target has lost digits, so an input is last only if it is much the wider.

@@ -140,9 +140,7 @@ def learn_links(rules: list[Rule], evidence: Evidence, with_cycles: bool) -> lis
             links.append(_gap(order, evidence))
     moved = {link.last for link in links if isinstance(link, Formula)} | looked_up
     for name, column in evidence.columns.items():
-        shown = [
-            r.part for r in rules if isinstance(r, Mapping) and r.source == name and r.keys is None
-        ]
+        shown = [r.part for r in rules if isinstance(r, Mapping) and r.source == name]
         for part in cycles(evidence, column) if with_cycles and name not in moved else ():
             if part not in shown:
                 hidden = f"the {part} of {name!r}"

@@ -3,6 +3,7 @@
 All work on quantities (see `Column`), with NaN in gaps. Rules are data; none holds code.
 """
 
+import itertools
 from collections.abc import Mapping as ByName
 from typing import Any
 
@@ -17,6 +18,7 @@ from keras_gen.tables.encoding import Arrays
 Name = str | int
 Verdicts = tuple[np.ndarray, np.ndarray]  # the rows that a rule applies to, and those that break it
 MISSING, PRESENT = np.inf, -np.inf  # what a `Mapping` can imply besides a value
+_MOST_DIVISORS, _DIVISORS_AT_ONCE = 4096, 32  # steps to either side of a draw
 PARTS = (
     "date",
     "year",
@@ -104,7 +106,10 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
 
     @property
     def precedence(self) -> list[tuple[Name, Name]]:
-        return [(name, self.last) for name in self.names if name != self.last]
+        """Factors first: what is merely added can make up any rest."""
+        terms = sorted(self.terms, key=lambda term: -len(term.factors))
+        names = [*(factor.name for term in terms for factor in term.factors), self.target]
+        return [(name, self.last) for name in names if name != self.last]
 
     @property
     def is_linear(self) -> bool:
@@ -130,7 +135,15 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
         cells.restrict(target, known, exact, exact)
         if self.wraps:
             return self._narrow_around_midnight(cells, rows)
-        self._divide(cells, rows & cells.decided(target))
+        if not self.is_linear and (given := rows & cells.decided(target) & ~known).any():
+            n_open = np.sum([~cells.decided(name) for name in inputs], axis=0)
+            for pair in itertools.combinations(inputs, 2):
+                both = given & (n_open == 2) & ~cells.decided(pair[0]) & ~cells.decided(pair[1])
+                self._divide(
+                    cells,
+                    np.flatnonzero(both),
+                    *sorted(pair, key=lambda name: cells.columns[name].coarseness),
+                )
         half = 0.49 * cells.columns[target].step  # short of a tie, which rounds either way
         factors = [[_bounds(cells, f) for f in term.factors] for term in self.terms]
         terms = [Interval.product(t.coefficient, own) for t, own in zip(self.terms, factors)]
@@ -155,27 +168,38 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
             x = cells.rounded(name, start + (x - start) % day)
             cells.restrict(name, ready, x, x)
 
-    def _divide(self, cells: Cells, rows: np.ndarray) -> None:
-        """Of a known product, the coarser factor takes the nearest value that divides it."""
-        factors = [f for term in self.terms for f in term.factors]
-        if len(self.terms) > 1 or [f.power for f in factors] != [1, 1]:
-            return
-        fine, coarse = sorted(factors, key=lambda f: cells.coarseness(f.name))
-        rows = rows & ~cells.decided(fine.name) & ~cells.decided(coarse.name)
-        total, step = cells.low[self.target], cells.columns[coarse.name].step
-        for distance in sorted(range(-50, 51), key=abs) if step else ():
-            if not rows.any():
-                break
-            x = {self.target: total, coarse.name: cells.values[coarse.name] + distance * step}
-            with np.errstate(all="ignore"):
-                share = total / (self.terms[0].coefficient * coarse.of(x[coarse.name]))
-                x[fine.name] = cells.rounded(fine.name, (share - fine.shift) / fine.scale)
-                applies, broken = self.check(x, cells.columns)
-            fits = (
-                rows & applies & ~broken & cells.allows(coarse.name, x) & cells.allows(fine.name, x)
-            )
-            cells.restrict(coarse.name, fits, x[coarse.name], x[coarse.name])
-            rows = rows & ~fits
+    def _divide(self, cells: Cells, rows: np.ndarray, fine: Name, coarse: Name) -> None:
+        """Of the last two inputs, the coarser takes the nearest value that leaves the other one."""
+        step = cells.columns[coarse].step
+        for start in range(0, _MOST_DIVISORS if step else 0, _DIVISORS_AT_ONCE):
+            if not len(
+                rows := rows[(cells.high[coarse] - cells.low[coarse])[rows] >= start * step]
+            ):
+                return
+            offsets = np.outer(start + np.arange(_DIVISORS_AT_ONCE), [step, -step]).ravel()
+            x = {name: cells.low[name][rows].repeat(len(offsets)) for name in self.names}
+            centres = cells.values[coarse].clip(cells.low[coarse], cells.high[coarse])[rows]
+            x[coarse] = (centres[:, None] + offsets).ravel()
+            x[fine] = cells.rounded(fine, self._solved(fine, x))
+            # Ties in the rounding are no use: the target has to come out as it is.
+            fits = np.abs(self.value(x) - x[self.target]) <= 0.49 * cells.columns[
+                self.target
+            ].step + 1e-12 * np.abs(x[self.target])
+            fits = fits.reshape(len(rows), -1)
+            for name in (fine, coarse):
+                fits &= cells.allows(name, rows, x[name].reshape(fits.shape))
+            found, chosen = fits.any(axis=1), np.full(len(cells.gaps[coarse]), np.nan)
+            chosen[rows[found]] = (centres + offsets[fits.argmax(axis=1)])[found]
+            cells.restrict(coarse, ~np.isnan(chosen), chosen, chosen)
+            rows = rows[~found]
+
+    def _solved(self, name: Name, x: Arrays) -> np.ndarray:
+        term, factor = next((t, f) for t in self.terms for f in t.factors if f.name == name)
+        others = Term(term.coefficient, tuple(f for f in term.factors if f is not factor))
+        with np.errstate(all="ignore"):
+            rest = sum(other.of(x) for other in self.terms if other is not term)
+            base = ((x[self.target] - rest) / others.of(x)) ** (1 / factor.power)
+        return np.where(np.isfinite(base), (base - factor.shift) / factor.scale, np.nan)
 
 
 def _bounds(cells: Cells, f: Factor) -> Interval:
@@ -276,6 +300,6 @@ def date_part(days: np.ndarray, part: str, zone: str = "") -> np.ndarray:
         parts[known] = (
             dates.isocalendar()["week"]
             if part == "week"
-            else getattr(dates, part.replace(" ", "_"))
+            else getattr(dates, part.replace("weekday", "day of week").replace(" ", "_"))
         )
     return parts
