@@ -47,6 +47,10 @@ STUDIES = (
     "few_steps",
     "dinosaur_as_table",
     "imputation",
+    "pooled_slopes",
+    "penguin_intervals",
+    "anomalies",
+    "many_categories",
 )
 
 

@@ -1,11 +1,14 @@
 """Claims about quality that need no peer. Each job takes the data folder and a seed."""
 
 import functools
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import protocols
+from measuring import timed
 from ours import founding_flow
 from scipy import stats
 
@@ -125,4 +128,85 @@ def imputation(folder: str, seed: int) -> Result:
             results[f"{name} {key}"] = (
                 np.abs(errors).mean() - np.abs(errors - errors[:, None]).mean() * 20 / 19 / 2
             )
+    return results
+
+
+def pooled_slopes(folder: str, seed: int, n_tables: int = 30) -> Result:
+    """Of y on x, by Rubin's rules. 40% of x is missing, the more often the greater y is."""
+    errors, covered, rng = [], [], np.random.default_rng(seed)
+    for _ in range(n_tables):
+        x = rng.normal(size=300)
+        y = x + rng.normal(size=300)
+        table = pd.DataFrame({"x": x, "y": y})
+        table["x"] = table["x"].mask(rng.random(300) < stats.norm.cdf(y - 0.44))
+        copies = _fitted(kg.TabularFlow(seed=seed), table).impute(table, draws=20, seed=rng)
+        fits = [stats.linregress(copy["x"], copy["y"]) for copy in copies]
+        slopes = [fit.slope for fit in fits]
+        variance = np.mean([fit.stderr**2 for fit in fits]) + (1 + 1 / 20) * np.var(slopes, ddof=1)
+        errors.append(np.mean(slopes) - 1)
+        covered.append(abs(errors[-1]) < 1.96 * np.sqrt(variance))
+    return {"bias": np.mean(errors), "its_error": stats.sem(errors), "coverage": np.mean(covered)}
+
+
+def penguin_intervals(folder: str, seed: int) -> Result:
+    """How often 80% intervals cover hidden measurements: in the training rows, and in new ones."""
+    table, rng = kg.datasets.penguins().dropna(), np.random.default_rng(seed)
+    table, names = table.sample(frac=1, random_state=seed), list(table)[2:6]
+
+    def covered(model: Any, gappy: pd.DataFrame) -> np.ndarray:
+        draws = [copy[names] for copy in model.impute(gappy, draws=100, seed=rng)]
+        low, high = np.quantile(np.array(draws, float), [0.1, 0.9], axis=0)
+        truth = table.loc[gappy.index, names].to_numpy(float)
+        return ((low <= truth) & (truth <= high))[gappy[names].isna()]
+
+    gappy = table.copy()
+    gappy[names] = table[names].mask(rng.random((len(table), 4)) < 0.2)
+    within = covered(_fitted(kg.TabularFlow(seed=seed), gappy), gappy)
+    model = _fitted(kg.TabularFlow(seed=seed), table[:250])
+    new = [covered(model, table[250:].assign(**{name: np.nan})) for name in names]
+    return {"training_rows": within.mean(), "new_rows": np.mean(new)}
+
+
+def anomalies(folder: str, seed: int) -> Result:
+    """The AUC of `surprise` and of `IsolationForest`, with a tenth of the held-out rows spoiled."""
+    from sklearn.ensemble import IsolationForest
+    from sklearn.metrics import roc_auc_score
+
+    rng, results = np.random.default_rng(seed), {}
+    penguins = kg.datasets.penguins().dropna().sample(frac=1, random_state=seed)
+    tables = {name: protocols.table(folder, name) for name in ("adult", "shoppers")}
+    for name, (train, test) in {"penguins": (penguins[:230], penguins[230:]), **tables}.items():
+        train, test = train[:5000], test[:1000].reset_index(drop=True)
+        model, numbers = _fitted(kg.TabularFlow(seed=seed), train), train.select_dtypes("number")
+        dummies, planted = pd.get_dummies(train), np.arange(len(test)) < len(test) // 10
+        forest = IsolationForest(random_state=seed).fit(dummies)
+        one = np.eye(numbers.shape[1])[rng.integers(numbers.shape[1], size=len(test))]
+        spoiled = {
+            "shuffled": test.apply(rng.permutation),
+            "uniform": train.apply(lambda x, n=len(test): rng.choice(x.unique(), n)),
+            "extreme": (test[list(numbers)] + 6 * one * numbers.std().to_numpy()).combine_first(
+                test
+            ),
+        }
+        for kind, odd in spoiled.items():
+            rows = pd.concat([odd[list(test)][planted], test[~planted]])
+            theirs = pd.get_dummies(rows).reindex(columns=dummies.columns, fill_value=False)
+            results[f"{name} {kind} ours"] = roc_auc_score(planted, model.surprise(rows))
+            results[f"{name} {kind} forest"] = roc_auc_score(planted, -forest.score_samples(theirs))
+    return results
+
+
+def many_categories(folder: str, seed: int) -> Result:
+    """Seconds and megabytes, with six rows of each of 10,000 and of 100,000 products."""
+    rng, results = np.random.default_rng(seed), {}
+    for n in (10_000, 100_000):
+        product = rng.permutation(np.arange(n).repeat(6))
+        price = rng.lognormal(3, 1, n).round(2)[product]
+        table = pd.DataFrame({"product": [f"P{i}" for i in product], "price": price})
+        table["sold"] = rng.poisson(100 / np.sqrt(1 + price))
+        seconds, model = timed(functools.partial(_fitted, kg.TabularFlow(seed=seed), table))
+        with tempfile.TemporaryDirectory() as scratch:
+            model.save(path := Path(scratch, "model.keras"))
+            results |= {f"{n} fit_s": seconds, f"{n} MB": path.stat().st_size / 2**20}
+        results[f"{n} sample_s"] = timed(functools.partial(model.sample, 100_000))[0]
     return results

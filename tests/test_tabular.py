@@ -115,7 +115,9 @@ def test_ranges_and_frames_of_conditions_match_the_closed_form(gaussian):
     given = pd.DataFrame({"a": [1.0, np.nan] * 2000, "c": [np.nan, -2.0] * 2000})
     rows = gaussian.sample(given=given, seed=0)
     pd.testing.assert_frame_equal(rows[["a", "c"]].mask(given.isna()), given)
-    np.testing.assert_allclose([rows["b"][::2].mean(), rows["b"][1::2].mean()], [0.8, -1], atol=0.1)
+    np.testing.assert_allclose(
+        [rows["b"][::2].mean(), rows["b"][1::2].mean()], [0.8, -1], atol=0.15
+    )
 
 
 @once

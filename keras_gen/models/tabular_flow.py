@@ -273,7 +273,7 @@ class TabularFlow(GenerativeModel[TableState]):
     # Training
 
     def batches(self, x: Any, batch_size: int | None = None, **keywords: Any) -> TableDataset:
-        self._require_new("trained further or scored")
+        self._require_new()
         source, state = self.prepare(x, **keywords), self.state
         large = self._narrow and source.n_rows > 2 * NARROW_BATCH_SIZE
         return TableDataset(
@@ -288,15 +288,15 @@ class TabularFlow(GenerativeModel[TableState]):
             None if source.path else state.schema.people(source.frame),
         )
 
-    def _require_new(self, action: str) -> None:
+    def _require_new(self) -> None:
         if self.state.is_old:
             raise ValueError(
-                f"A table model from keras_gen 0.2 or earlier cannot be {action}. It may also hold "
-                "real identifiers and rare values: fit a new TabularFlow."
+                "A table model from keras_gen 0.2 or earlier only samples and imputes. It may also "
+                "hold real identifiers and rare values: fit a new TabularFlow."
             )
 
     def plan(self, job: Job) -> Plan:
-        self._require_new("trained further or scored")
+        self._require_new()
         _require_rows(source := job.data)
         if job.verbose and not self.trained:
             print(self.describe_columns(), file=sys.stderr)
@@ -395,10 +395,15 @@ class TabularFlow(GenerativeModel[TableState]):
         return frame, self.state.encoding.numbers(frame, strict=False)
 
     def _filled(self, frame: pd.DataFrame, numbers: Arrays, drawer: Drawer) -> pd.DataFrame:
-        copy, gaps = frame.copy(), {name: frame[name].isna().to_numpy() for name in numbers}
-        drawn = Sampler(drawer, self.state.schema).table(numbers, Conditions(len(frame)))
-        for name in (name for name in numbers if gaps[name].any()):
-            copy[name] = fill_gaps(frame[name], drawn[name])
+        copy, schema = frame.copy(), self.state.schema
+        drawn = Sampler(drawer, schema).table(numbers, Conditions(len(frame)))
+        for column in (c for c in drawer.encoding.visible if frame[c.name].hasnans):
+            values = frame[column.name]
+            if column.is_label:
+                values = fill_gaps(
+                    values, imputation.rare_labels(column, values, numbers, schema, drawer.rng)
+                )
+            copy[column.name] = fill_gaps(values, drawn[column.name])
         return copy
 
     def _times(self, steps: int | None) -> np.ndarray:
@@ -446,7 +451,7 @@ class TabularFlow(GenerativeModel[TableState]):
         columns do not count.
         """
         (_, numbers), state = self._read(table), self.state
-        self._require_new("trained further or scored")
+        self._require_new()
         logits, velocity = (
             network.in_tiles(lambda *x, name=name: self._compiled(name)(*x), state.n_units)
             for name in ("categories", "numbers")
@@ -461,7 +466,7 @@ class TabularFlow(GenerativeModel[TableState]):
         encoding, frame = self.state.encoding, as_frame(table)
         if reason := self.why_no_density:
             raise ValueError(
-                f"Only continuous numbers have a density, and here {reason}. Use surprise to rank rows."
+                f"Only continuous numbers have a density, and here {reason}. Rank rows by surprise."
             )
         encoding.require_columns(frame)
         parts = []

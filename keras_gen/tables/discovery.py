@@ -315,7 +315,7 @@ class _Search:
                 and (high, n) not in found
                 for n in names
             )
-            if not (chained or self.is_linked(low, high)):
+            if not (chained or (high, low) in found or self.is_linked(low, high)):
                 yield f"{quoted(low)} {sign} {quoted(high)}"
 
     def _order(self, low: Any, high: Any) -> str:

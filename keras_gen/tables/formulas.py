@@ -39,20 +39,24 @@ def find_formulas(evidence: Evidence, rng: np.random.Generator) -> list[Formula]
         and abs(column.origin * column.step) < 2**50
         and spread(evidence.x[name])
     ]
-    found: dict[str, Formula] = {}
-    for target, terms in itertools.chain(
-        _sums(evidence, names, rng), _products(evidence, names, rng), _clock_sums(evidence, names)
-    ):
-        if rule := _tidy(evidence, target, terms):
-            found[rule.text] = rule
+    found: dict[tuple, Formula] = {}
+    searches = (
+        _sums(evidence, names, rng),
+        _products(evidence, names, rng),
+        _clock_sums(evidence, names),
+    )
+    for target, terms in itertools.chain(*searches):
+        key = target, tuple(term.factors for term in terms)
+        if key not in found and (rule := _tidy(evidence, target, terms)):
+            found[key] = rule
 
     def awkwardness(rule: Formula) -> tuple:
-        """Sums of counts go first. Of a formula's spellings, the finest target says most."""
+        """Exact sums go first. Of a formula's spellings, the finest target says most."""
         columns = [evidence.columns[name] for name in rule.names]
-        counts = rule.is_linear and all(column.kind == "integer" for column in columns)
+        exact_sum = rule.is_linear and _is_exact(evidence, rule)
         misses = round(evidence.broken_share(rule), 3)
         coarseness = columns[0].step / spread(evidence.x[rule.target])
-        return not counts, len(columns), rule.slack > 0, misses, coarseness, len(rule.text)
+        return not exact_sum, len(columns), rule.slack > 0, misses, coarseness, len(rule.text)
 
     kept: list[Formula] = []
     for rule in sorted(found.values(), key=awkwardness):
@@ -163,17 +167,17 @@ def _regressions(
             continue
         # Rounded inputs add noise too, so a fit may be a few steps off.
         allowed = max(2 * np.sqrt(np.mean(noise[sample] ** 2)), 1e-3 * y[sample].std())
-        if chosen := usable[_select(y[sample], x[np.ix_(sample, usable)], allowed)].tolist():
-            design = x[np.ix_(sample, chosen)]
-            yield (
-                chosen,
-                np.linalg.lstsq(design - design.mean(axis=0), y[sample] - y[sample].mean())[0],
-            )
+        own, wanted = x[np.ix_(sample, usable)], y[sample] - y[sample].mean()
+        own = own - own.mean(axis=0)
+        # A fixed ratio must not be lost behind an exact sum.
+        errors = wanted[:, None] - own * (wanted @ own) / np.maximum((own**2).sum(axis=0), 1e-300)
+        alone = np.flatnonzero(errors.std(axis=0) < min(allowed, 0.2 * wanted.std()))[:3]
+        for chosen in filter(None, [_select(wanted, own, allowed), *([i] for i in alone)]):
+            yield usable[chosen].tolist(), np.linalg.lstsq(own[:, chosen], wanted)[0]
 
 
 def _select(y: np.ndarray, x: np.ndarray, allowed: float) -> list[int]:
-    """Forward selection by orthogonal least squares, then without the terms that do not count."""
-    y, x = y - y.mean(), x - x.mean(axis=0)
+    """Among centred columns: by orthogonal least squares, then without those that add nothing."""
     x = x / np.maximum(np.linalg.norm(x, axis=0), 1e-300)
     rest, left, chosen, floor = y.copy(), x.copy(), [], 1e-20 * (y @ y)
     while len(chosen) < min(_MOST_TERMS, len(y) // 4) and rest @ rest > floor:
@@ -240,14 +244,21 @@ def _tidy(evidence: Evidence, target: Any, terms: list[Term]) -> Formula | None:
             break
     if best is None or evidence.broken_share(best) > EXCEPTIONS:
         return None
-    errors = np.abs(evidence.x[target] - best.value(evidence.x))
-    exact = np.nanquantile(errors, 1 - EXCEPTIONS) < 1e-3 * column.step
     telling = (y != np.median(y)).sum() >= max(
         _LEAST_ROWS, 10 * evidence.broken_share(best) * len(y)
     )
     return (
-        best if telling and (exact or column.step / 2 + best.slack < _SHARP * spread(y)) else None
+        best
+        if telling
+        and (_is_exact(evidence, best) or column.step / 2 + best.slack < _SHARP * spread(y))
+        else None
     )
+
+
+def _is_exact(evidence: Evidence, rule: Formula) -> bool:
+    """Whether it holds without any rounding."""
+    errors = np.abs(evidence.x[rule.target] - rule.value(evidence.x))
+    return np.nanquantile(errors, 1 - EXCEPTIONS) < 1e-3 * evidence.columns[rule.target].step
 
 
 def _round(x: float, digits: int) -> float:

@@ -11,7 +11,7 @@ from pandas.api import types
 
 from keras_gen.io.dates import DATE
 from keras_gen.tables import headers
-from keras_gen.tables.made_up import NAME_FORMS, Identifier, as_text, skeletons
+from keras_gen.tables.made_up import NAME_FORMS, Identifier, as_text, is_whole, skeletons
 
 NEARLY_ALL = 0.9
 _SOME = 0.3  # of a column's values: e-mails among phone numbers and notes are still e-mails
@@ -44,7 +44,7 @@ def _first_names() -> frozenset[str]:
 
 def identifier_form(known: pd.Series) -> str:
     """The form of `Identifier` that a column without gaps has, or nothing if it is none."""
-    if types.is_float_dtype(known) and ((known % 1 != 0).any() or known.abs().max() > 2**63):
+    if types.is_float_dtype(known) and not is_whole(known):
         return ""
     distinct = known.drop_duplicates()
     text, name = as_text(distinct.iloc[:: len(distinct) // 1000 + 1]), known.name
@@ -81,8 +81,8 @@ def is_code(text: pd.Series) -> bool:
     """Whether values are short, with digits, and of a few shapes."""
     coded = text.str.contains(r"\d") & ~text.str.contains(r"[A-Za-z]{2} +[A-Za-z]{2}|[a-z]{4} ")
     shapes = skeletons(text).str.replace("x+", "x", regex=True).value_counts(normalize=True)
-    is_dates = text.str.match(DATE, case=False).mean() > 0.5
-    return not is_dates and coded.mean() > 0.8 and shapes.iloc[:3].sum() > 0.8
+    measured = text.str.match(rf"{DATE}|-?\d*\.\d+$", case=False).mean() > 0.5
+    return not measured and coded.mean() > 0.8 and shapes.iloc[:3].sum() > 0.8
 
 
 def _worded_form(text: pd.Series, name: Any, many: bool) -> str:

@@ -45,12 +45,27 @@ def impute(drawer: Drawer, numbers: Arrays, n_draws: int, correct: bool = True) 
 
 
 def from_other_rows(numbers: Arrays, schema: Schema, table: pd.DataFrame) -> Arrays:
-    """What never changes within a person is known from any of their rows."""
-    if (people := schema.people(table)) is None:
-        return numbers
-    shared = schema.identities[0].shared or []
-    known = {name: pd.Series(numbers[name]).groupby(people).transform("first") for name in shared}
-    return numbers | {n: np.where(np.isnan(numbers[n]), x, numbers[n]) for n, x in known.items()}
+    """What a person never changes, or a rare key determines, is known from its other rows."""
+    keys = [(table[r.source].to_numpy(), r.target) for r in schema.rulebook.lookups]
+    if (people := schema.people(table)) is not None:
+        keys += [(people, name) for name in schema.identities[0].shared or []]
+    numbers = dict(numbers)
+    for key, name in keys:
+        known = pd.Series(numbers[name]).groupby(key, sort=False).transform("first")
+        numbers[name] = np.where(np.isnan(numbers[name]), known, numbers[name])
+    return numbers
+
+
+def rare_labels(
+    column: Column, values: pd.Series, numbers: Arrays, schema: Schema, rng: np.random.Generator
+) -> pd.Series:
+    """For gaps that drew a rare label: one of the table's own that fits, by row position."""
+    rows = np.flatnonzero(numbers[column.name] == len(column.levels))
+    targets = [rule.target for rule in schema.rulebook.lookups if rule.source == column.name]
+    rows = rng.permutation(rows)
+    alike = values.reset_index(drop=True)[rows].astype(object)
+    facts = [np.zeros(len(rows)), *(numbers[name][rows] for name in targets)]
+    return alike.groupby(facts).ffill().groupby(facts).bfill()
 
 
 def typical(drawer: Drawer, numbers: Arrays, n_draws: int) -> Arrays:

@@ -15,7 +15,7 @@ from keras_gen.tables import headers, notations
 from keras_gen.tables.columns import OTHER, Column, Level, as_numbers, spelling
 from keras_gen.tables.holders import Holders
 from keras_gen.tables.identifiers import NEARLY_ALL, identifier_form, is_code
-from keras_gen.tables.made_up import Identifier, as_text
+from keras_gen.tables.made_up import Identifier, as_text, is_whole
 from keras_gen.tables.marginals import Marginal, grid_step, ties
 from keras_gen.tables.ticks import as_dates, date_form, to_ticks
 
@@ -48,19 +48,20 @@ def infer_kind(values: pd.Series) -> str:
     sample = text.iloc[:: len(text) // 2000 + 1]
     if sample.str.fullmatch(DATE, case=False).all():
         return "date"
-    if identifier_form(known):
-        return "identifier"
     has_strays = 0.9 < pd.to_numeric(sample, errors="coerce").notna().mean() < 1
     coded = sample.str.match(r"0\d").any() or headers.is_key(values.name)
+    coded = coded or headers.is_person(values.name) or headers.says(values.name, headers.PHONES)
     if has_strays and known.dtype != "category" and not coded:
         return "number"  # so that the stray word is reported
+    if identifier_form(known):
+        return "identifier"
     is_text = text.nunique() > max(NEARLY_ALL * len(text), 2) and not is_code(sample)
     return "ignore" if is_text else "category"
 
 
 def _numeric_kind(known: pd.Series) -> str:
     name, is_integer = known.name, types.is_integer_dtype(known)
-    if not (is_integer or (types.is_float_dtype(known) and (known % 1 == 0).all())):
+    if not (is_integer or (types.is_float_dtype(known) and is_whole(known))):
         return "number"
     if identifier_form(known):
         return "identifier"
@@ -105,15 +106,23 @@ def learn_column(
     tied = ties(distinct, counts, step)
     spiked[tied] |= counts[tied] >= max(LEAST_SPIKE[0] * len(x), LEAST_SPIKE[1])
     spiked[np.argsort(-counts * spiked, kind="stable")[MOST_SPIKES:]] = False
-    spiked &= common
-    others = ~spiked[codes]
-    if (
-        spiked.any()
-        and holders[others].count(np.zeros(others.sum(), int)).sum() >= 4 * holders.min_count
-    ):
-        column.spikes = distinct[spiked].tolist()
-        column.rest = Marginal.learn(x[others], step, holders[others])
+    column.rest = without_spikes(column, x, spikes := distinct[spiked & common], holders)
+    column.spikes = spikes.tolist() if column.rest else []
     return column
+
+
+def without_spikes(
+    column: Column, x: np.ndarray, spikes: np.ndarray, holders: Holders
+) -> Marginal | None:
+    """None if there are no spikes, or too few other values to hide their extremes."""
+    assert column.marginal
+    rows = ~np.isin(x, spikes) & ~np.isnan(x)
+    enough = holders[rows].count(np.zeros(rows.sum(), int)).sum() >= 4 * holders.min_count
+    return (
+        Marginal.learn(x[rows], column.marginal.step, holders[rows])
+        if len(spikes) and enough
+        else None
+    )
 
 
 def _learn_form(column: Column, known: pd.Series) -> None:
@@ -136,7 +145,7 @@ def _learn_form(column: Column, known: pd.Series) -> None:
         column.origin = int(to_ticks(dates, column.date_form).min())
     else:
         numbers, is_integer = as_numbers(known), column.kind == "integer"
-        if is_integer and (wrong := numbers % 1 != 0).any():
+        if is_integer and (wrong := numbers.to_numpy("float64") % 1 != 0).any():
             raise ValueError(
                 f"Column {column.name!r} is not all integers: it has {numbers[wrong].iloc[0]}."
             )

@@ -21,12 +21,18 @@ _TELLING_VALUES = 50  # from which the characters seen at a place are all that i
 _CLASSES = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
 
 
+def is_whole(known: pd.Series) -> bool:
+    """Whether floats are integers of 64 bits."""
+    x = known.to_numpy("float64")
+    return bool((np.abs(x) < 2**63).all() and not (x % 1).any())
+
+
 def as_text(values: pd.Series) -> pd.Series:
     """Without gaps, and with 17 for 17.0."""
     known = values.dropna().infer_objects()
     if isinstance(known.dtype, pd.CategoricalDtype):
         known = known.astype(known.dtype.categories.dtype)
-    if types.is_float_dtype(known) and (known % 1 == 0).all() and (known.abs() < 2**63).all():
+    if types.is_float_dtype(known) and is_whole(known):
         known = known.astype("int64")
     return known.astype("str").str.strip()
 

@@ -40,7 +40,7 @@ class Marginal:
         reach = np.stack([np.append(0, -halves), np.append(halves, 0)], axis=1)
         cells = distinct[:, None] + [-step / 2, step / 2] + reach * ~common[:, None]
         # A few knots keep the map smooth; between them, samples take values never seen.
-        grid = np.linspace(scores[low, 0], scores[high, 1], int(4 + 2 * n ** (1 / 3)))
+        grid = np.linspace(scores[0, 0], scores[-1, 1], int(4 + 2 * n ** (1 / 3)))
         knots = np.clip(np.searchsorted(scores[:, 1], grid), low, high)
         kept = np.zeros(cells.shape, bool)
         kept[knots, 0] = kept[knots, 1] = common[knots]

@@ -272,13 +272,19 @@ def own_zone(column: Column) -> str:
 def fitted_formula(rule: Formula, evidence: Evidence) -> Formula:
     """With its last column, and with slack if the real rows need it."""
     columns = evidence.columns
-    if not rule.is_linear:  # coarse factors are settled first, since fine ones can make up for them
 
-        def ordered(term: Term) -> Term:
-            factors = sorted(term.factors, key=lambda f: -columns[f.name].coarseness)
-            return Term(term.coefficient, tuple(factors))
+    def ordered(term: Term) -> Term:
+        factors = sorted(term.factors, key=lambda f: -columns[f.name].coarseness)
+        return Term(term.coefficient, tuple(factors))
 
-        return msgspec.structs.replace(rule, terms=tuple(map(ordered, rule.terms)))
+    def stride(term: Term) -> float:
+        return abs(term.coefficient) * max((columns[f.name].step for f in term.factors), default=0)
+
+    # Coarse inputs are settled first, since fine ones can make up for them.
+    terms = sorted(map(ordered, rule.terms), key=stride, reverse=True)
+    rule = msgspec.structs.replace(rule, terms=tuple(terms))
+    if not rule.is_linear:
+        return rule
     weights = {t.factors[0].name: abs(t.coefficient) for t in rule.terms if t.factors}
     spreads = {name: w * spread(evidence.x[name]) for name, w in weights.items()}
     # A rounded target has lost digits, so an input is last only if it is much the wider.

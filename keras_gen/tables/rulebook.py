@@ -40,6 +40,11 @@ class Rulebook:
         """In rising strength."""
         return [*self.links, *sorted(self.rules, key=lambda rule: not isinstance(rule, Order))]
 
+    @property
+    def lookups(self) -> list[Mapping]:
+        mappings = [rule for rule in self.rules if isinstance(rule, Mapping)]
+        return [rule for rule in mappings if _is_full(rule) and not (rule.part or rule.banded)]
+
     def hidden(self, x: Arrays) -> Arrays:
         """The quantities of those hidden columns whose sources are in `x`."""
         return {

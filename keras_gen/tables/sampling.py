@@ -12,7 +12,6 @@ from keras_gen.tables.drawing import Drawer
 from keras_gen.tables.encoding import Arrays
 from keras_gen.tables.identifiers import Identity
 from keras_gen.tables.made_up import Codes, People
-from keras_gen.tables.rules import Mapping
 from keras_gen.tables.schema import Schema, sex_column
 
 _CONTRADICTED = 0.05  # of the rows: real rows that are given may hold a few exceptions
@@ -87,9 +86,10 @@ class Sampler:
         if broken.mean() > _CONTRADICTED:
             breaches = self.drawer.rulebook.breaches(self.encoding, numbers)
             rule = max(breaches, key=lambda breach: breach[2].sum())[0]
+            given = conditions.fixed or conditions.case is not None
             raise ValueError(
-                f"{'What is given contradicts' if conditions.fixed or conditions.case is not None else 'The other rules contradict'} "
-                f"the rule {rule.text!r}. Change it, or take that rule out of the model's rules."
+                f"{'What is given contradicts' if given else 'The other rules contradict'} the "
+                f"rule {rule.text!r}. Change it, or take that rule out of the model's rules."
             )
         return numbers
 
@@ -113,11 +113,7 @@ class Sampler:
         if not column.stand_in or column.counts is None:
             return OTHER
         rows = numbers[column.name] == len(column.levels)
-        rules = [
-            r
-            for r in self.schema.rulebook.rules
-            if isinstance(r, Mapping) and r.source == column.name
-        ]
+        rules = [rule for rule in self.schema.rulebook.lookups if rule.source == column.name]
         facts = np.nan_to_num(
             [np.zeros(rows.sum()), *(numbers[r.target][rows] for r in rules)], nan=np.inf
         )

@@ -26,13 +26,14 @@ from keras_gen.tables.identifiers import (
     is_code,
     tied_forms,
 )
-from keras_gen.tables.inference import POOLED_FROM, infer_kind, learn_column
+from keras_gen.tables.inference import POOLED_FROM, infer_kind, learn_column, without_spikes
 from keras_gen.tables.made_up import Identifier, as_text
 from keras_gen.tables.rule_text import Evidence
 from keras_gen.tables.rulebook import Rulebook, hidden_columns, learn_links, learn_rules, quantities
 from keras_gen.tables.source import Source, is_nested
 
 MOST_INPUTS = 10_000
+_START_AFRESH = "Call adapt on the new table to start afresh, or make a new model."
 CELLS_PER_ROW = 2  # weighted rows that cover half of all combinations are a cross-tabulation
 
 
@@ -240,26 +241,36 @@ def _follow(column: Column, values: pd.Series, holders: Holders) -> Column:
     if column.is_empty or (learned := learn_column(values, column.kind, holders)).is_empty:
         return column
     if not column.n_levels:
-        rest = learned.rest if learned.spikes == column.spikes else None
-        same = {"levels": [], "counts": None, "has_gaps": column.has_gaps, "rest": rest}
-        moved = np.array(column.spikes) + column.origin - learned.origin
-        return dataclasses.replace(learned, spikes=moved.tolist(), **same)
+        return _follow_numbers(column, learned, values, holders)
     numbers = column.numbers(values)
     new = numbers == len(column.levels) if column.is_label else ~np.isin(numbers, column.levels)
     new &= ~np.isnan(numbers)
     codes = pd.factorize(values[new])[0]
     common = holders[new].common(codes)[codes]
     if common.any() or (new.mean() >= POOLED_FROM and not column.n_pooled):
+        value = checks.plain(values[new].iloc[common.argmax()])
         raise ValueError(
-            f"Column {column.name!r} has {checks.plain(values[new].iloc[common.argmax()])!r}, but the "
-            f"model was built for only {len(column.levels)} other values there. Call adapt on the "
-            "new table to start afresh, or make a new model."
+            f"Column {column.name!r} has {value!r}, but the model was built for only "
+            f"{len(column.levels)} other values there. {_START_AFRESH}"
         )
-    return (
-        dataclasses.replace(column, stand_in=learned.stand_in or column.stand_in)
-        if column.stand_in
-        else column
+    return dataclasses.replace(
+        column, stand_in=column.stand_in and (learned.stand_in or column.stand_in)
     )
+
+
+def _follow_numbers(column: Column, learned: Column, values: pd.Series, holders: Holders) -> Column:
+    """The spikes have slots, so they stay what they were."""
+    spikes, x = (
+        np.array(column.spikes) + (column.origin - learned.origin),
+        learned.numbers(values, False),
+    )
+    if len(spikes) and (np.nanmax(x) < spikes.min() or np.nanmin(x) > spikes.max()):
+        raise ValueError(
+            f"Column {column.name!r} has moved off its frequent values. {_START_AFRESH}"
+        )
+    rest = without_spikes(learned, x, spikes, holders)
+    same = {"levels": [], "counts": None, "has_gaps": column.has_gaps}
+    return dataclasses.replace(learned, spikes=spikes.tolist(), rest=rest, **same)
 
 
 def sex_column(encoding: Encoding) -> tuple[Any, np.ndarray] | None:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from keras_gen import checks
 from keras_gen.tables.columns import OTHER, Column
 from keras_gen.tables.encoding import Encoding
@@ -39,6 +41,8 @@ def summary(encoding: Encoding, schema: Schema, min_count: int, declared: Any) -
 def _fate(column: Column) -> str:
     if column.is_empty:
         return "stays empty"
+    if column.marginal and not column.levels and not np.ptp(column.ends):
+        return "one value is left"
     if not column.n_pooled or column.counts is None:
         return ""
     share = column.counts[-1] / column.counts.sum()
