@@ -183,7 +183,7 @@ def anomalies(folder: str, seed: int) -> Result:
         one = np.eye(numbers.shape[1])[rng.integers(numbers.shape[1], size=len(test))]
         spoiled = {
             "shuffled": test.apply(rng.permutation),
-            "uniform": train.apply(lambda x, n=len(test): rng.choice(x.unique(), n)),
+            "uniform": pd.DataFrame({c: rng.choice(train[c].unique(), len(test)) for c in train}),
             "extreme": (test[list(numbers)] + 6 * one * numbers.std().to_numpy()).combine_first(
                 test
             ),
@@ -198,7 +198,8 @@ def anomalies(folder: str, seed: int) -> Result:
 
 def many_categories(folder: str, seed: int) -> Result:
     """Seconds and megabytes, with six rows of each of 10,000 and of 100,000 products."""
-    rng, results = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    results: Result = {}
     for n in (10_000, 100_000):
         product = rng.permutation(np.arange(n).repeat(6))
         price = rng.lognormal(3, 1, n).round(2)[product]

@@ -36,7 +36,7 @@ class RuleCheck:
         return self.synthetic > self.real + _GRAVE
 
     def __str__(self) -> str:
-        return f"Broken by {self.synthetic:.1%} of samples and {self.real:.1%} of real rows: {self.text}."
+        return f"Broken in {self.synthetic:.1%} of samples (real: {self.real:.1%}): {self.text}."
 
 
 @dataclass
@@ -52,7 +52,8 @@ class Leak:
         return self.what == "identifiers" and self.rows.mean() > _COINCIDENT
 
     def __str__(self) -> str:
-        return f"Real {self.what} of {self.column!r} are in {self.rows.sum():,} of {len(self.rows):,} samples."
+        count = f"{self.rows.sum():,} of {len(self.rows):,}"
+        return f"Real {self.what} of {self.column!r} are in {count} samples."
 
 
 def _more_often(hits: int, rows: int, real_hits: int, real_rows: int) -> bool:

@@ -52,7 +52,7 @@ TINY_UP_TO = 4  # inputs, which need depth more than width
 TINY_SIZE, LEAST_UNITS, N_LAYERS = (64, 4), 96, 3  # of the flow
 UNITS_PER_NUMBER, MOST_UNITS = 14, 256  # numbers that depend on each other need the width
 LARGE_FROM = 5000  # rows: fewer cannot pay for more than the least units
-CATEGORY_UNITS, CATEGORY_LAYERS = 64, 2  # more only memorise sooner
+CATEGORY_UNITS, CATEGORY_LAYERS, MANY_LEVELS = 64, 2, 200  # so many levels get twice the units
 # Training
 LEAST_ROWS = 5  # one of them is held out
 BATCH_SIZE, NARROW_BATCH_SIZE = 256, 512  # many small steps gain more, except for fine detail
@@ -228,7 +228,8 @@ class TabularFlow(GenerativeModel[TableState]):
             )
             self.numbers = network.Numbers(encoding, flow, self.matcher, dtype=policy)
         if encoding.level_counts:
-            units = max(min(CATEGORY_UNITS, state.n_units), _wider_than(len(encoding.level_counts)))
+            units = CATEGORY_UNITS * (1 + (len(state.log_shares) > MANY_LEVELS))
+            units = min(max(units, _wider_than(len(encoding.level_counts))), self.n_units or 1024)
             layers = min(CATEGORY_LAYERS, state.n_layers)
             logits = ResidualMLP(len(state.log_shares), units, layers, self.seed + 1, dtype=policy)
             self.categories = network.Categories(encoding, logits, state.log_shares, dtype=policy)

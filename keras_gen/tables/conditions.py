@@ -46,7 +46,7 @@ class Choice:
         assert column.marginal
         ends = np.clip(column.marginal.ends, self.low, self.high)
         low, high = column.rounded(ends[0], 1), column.rounded(ends[1], -1)
-        x = column.rounded(rng.uniform(*ends, n))
+        x = column.rounded(rng.uniform(ends[0], ends[1], n))
         return np.clip(x, low, high) if low <= high else np.clip(x, *ends)
 
 
@@ -146,8 +146,8 @@ def _numbers(column: Column, values: pd.Series, lenient: bool) -> np.ndarray:
         unknown = x == len(column.levels)
         if unknown.any() and (not lenient or (unknown.all() and not column.n_pooled)):
             raise ValueError(
-                f"Column {column.name!r} has no value {spelling(cells[unknown.argmax()])!r}, or it is "
-                f"too rare to be kept. Choose from: {checks.listing(column.levels)}."
+                f"Column {column.name!r} has no value {spelling(cells[unknown.argmax()])!r}, or it "
+                f"is too rare to be kept. Choose from: {checks.listing(column.levels)}."
             )
     elif (
         wrong := known & ((column.marginal is None) | ((column.kind == "integer") & (x % 1 != 0)))

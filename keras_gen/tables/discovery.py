@@ -20,12 +20,13 @@ _FALSE_FINDS = 1e-3  # the chance of any rule in a table of independent columns
 _MOST_BANDS = 20
 _LEAST_SUPPORT = 0.02  # of the rows: a smaller group may agree on a value by mere tendency
 _SHARP_EDGE = 20  # rows just inside an order for each exception to it
-_ZONES = (
+_ZONE_NAMES = (
     "America/New_York America/Chicago America/Denver America/Los_Angeles America/Anchorage "
     "America/Halifax America/Mexico_City America/Sao_Paulo America/Santiago Europe/London "
     "Europe/Berlin Europe/Athens Europe/Moscow Asia/Jerusalem Asia/Kolkata Australia/Adelaide "
     "Australia/Sydney Pacific/Auckland"
-).split() + [f"Etc/GMT{hours:+}" for hours in range(-14, 13) if hours]
+)
+_ZONES = _ZONE_NAMES.split() + [f"Etc/GMT{hours:+}" for hours in range(-14, 13) if hours]
 
 
 def discover(evidence: Evidence) -> list[str]:
@@ -292,7 +293,8 @@ class _Search:
                             )
                         )
             for key, levels, code in self._covering(options):
-                yield f"{quoted(name)} is {literals(column, [values[code]])} {self._where(key, levels)}"
+                value = literals(column, [values[code]])
+                yield f"{quoted(name)} is {value} {self._where(key, levels)}"
 
     def orders(self) -> Iterator[str]:
         names = [
@@ -331,7 +333,7 @@ class _Search:
         misses = -gaps[gaps < 0]
         if by_chance < 0.05 * len(a) or not self.holds(len(misses), by_chance, len(a)):
             return ""
-        # Exceptions to a rule are strays beyond a sharp edge; those of a mere tendency are its tail.
+        # A rule's exceptions are strays beyond a sharp edge; a mere tendency has a tail.
         inside = (gaps >= 0) & (b != 0)
         if len(misses) and (inside & (gaps <= np.median(misses))).sum() < _SHARP_EDGE * len(misses):
             return ""

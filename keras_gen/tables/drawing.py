@@ -84,7 +84,7 @@ class Drawer:
         return self.encoding.decode(self.complete(self.codes(conditions)), self.rng, self.beyond)
 
     def settle(self, values: Arrays, gaps: Arrays, conditions: Conditions) -> Arrays:
-        """The visible columns' numbers, rounded, with the conditions in place and the rules kept."""
+        """The visible columns' numbers: rounded, with the conditions met and the rules kept."""
         columns, nowhere = self.encoding.by_name, np.zeros(conditions.n, bool)
         values = {
             name: columns[name].rounded(x).clip(*self._limits(columns[name]))
@@ -104,8 +104,8 @@ class Drawer:
             names = list(dict.fromkeys(name for rule in rules for name in rule.names))
             fixed = {name: conditions.fixed.get(name, nowhere) for name in names}
             ends = {n: columns[n].quantities(self._limits(columns[n])) for n in names}
-            x = {name: columns[name].quantities(values[name]) for name in names}
-            cells = Cells(columns, x, gaps, given, fixed, ends)
+            drawn = {name: columns[name].quantities(values[name]) for name in names}
+            cells = Cells(columns, drawn, gaps, given, fixed, ends)
             keep(rules, cells, self.rng)
             for name in names:
                 settled = columns[name].rounded(columns[name].from_quantities(cells.values[name]))
@@ -150,7 +150,7 @@ class Drawer:
             exact = conditions[firsts[lacking].repeat(each)]
             exact.case, tried = None, tried + exact.n
             trial, broken = self.draw(exact)
-            for start, k in zip(range(0, exact.n, each), lacking):
+            for start, k in zip(range(0, exact.n, each), lacking.tolist()):
                 own = np.stack([trial[choice.name][start : start + each] for choice in cases[k]])
                 met = np.all([choice.admits(x) for choice, x in zip(cases[k], own)], axis=0)
                 hits[k].append(own[:, met & ~broken[start : start + each]])

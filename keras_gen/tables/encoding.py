@@ -161,7 +161,9 @@ def _code(column: Column, x: np.ndarray) -> np.ndarray:
         seen = np.arange(column.n_levels) if column.groups is None else column.groups
         return np.append(seen, np.nan)[x.astype(int), None]
     if column.levels:
-        return np.searchsorted(np.convolve(column.levels, [0.5, 0.5])[1:-1], x)[:, None]
+        return np.searchsorted(np.convolve(np.array(column.levels, float), [0.5, 0.5])[1:-1], x)[
+            :, None
+        ]
     marginal = column.rest or column.marginal
     assert marginal
     return ndtr(np.stack(marginal.score_range(x), axis=1))

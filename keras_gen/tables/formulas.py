@@ -31,7 +31,7 @@ Feature = tuple[Factor, ...]
 
 
 def find_formulas(evidence: Evidence, rng: np.random.Generator) -> list[Formula]:
-    """Simple ones first, and none that follows from the others."""
+    """Simple ones first, and no long one that follows from the others."""
     names = [
         name
         for name, column in evidence.columns.items()
@@ -61,6 +61,11 @@ def find_formulas(evidence: Evidence, rng: np.random.Generator) -> list[Formula]
     kept: list[Formula] = []
     for rule in sorted(found.values(), key=awkwardness):
         if _solvable([*kept, rule]):
+            kept.append(rule)
+    # A fixed ratio that follows from the others still tells at once what a given value implies.
+    for rule in sorted(found.values(), key=awkwardness):
+        is_new = set(rule.names) not in [set(other.names) for other in kept]
+        if len(rule.names) == 2 and is_new and not (rule.slack or evidence.broken_share(rule)):
             kept.append(rule)
     return kept
 
@@ -98,7 +103,7 @@ def _products(
     factors = [Factor(name) for name in names]
     for name in names:  # a rate, as in price * (1 - discount)
         low, high = evidence.columns[name].ends
-        if low >= 0 and (high < 1 or (high < 100 and 1 < len(evidence.columns[name].levels))):
+        if low >= 0 and (high < 1 or (high < 100 and len(evidence.columns[name].levels) > 1)):
             factors += [Factor(name, 1, 1.0, sign * (1 if high < 1 else 0.01)) for sign in (-1, 1)]
     if len(names) < 3:
         return
@@ -179,7 +184,8 @@ def _regressions(
 def _select(y: np.ndarray, x: np.ndarray, allowed: float) -> list[int]:
     """Among centred columns: by orthogonal least squares, then without those that add nothing."""
     x = x / np.maximum(np.linalg.norm(x, axis=0), 1e-300)
-    rest, left, chosen, floor = y.copy(), x.copy(), [], 1e-20 * (y @ y)
+    rest, left, floor = y.copy(), x.copy(), 1e-20 * (y @ y)
+    chosen: list[int] = []
     while len(chosen) < min(_MOST_TERMS, len(y) // 4) and rest @ rest > floor:
         sizes = np.einsum("ij,ij->j", left, left)
         gains = np.where(sizes > 1e-14, (rest @ left) ** 2 / np.maximum(sizes, 1e-14), 0)

@@ -46,7 +46,7 @@ _KNOWN = PERSONS | THINGS | PHONES | _FIRST | _LAST | _set("order row case recor
 
 def words(name: Any) -> list[str]:
     """`customerID`, `customer_id` and `customerid` all give customer and id."""
-    found = []
+    found: list[str] = []
     for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+", str(name)):
         glued = re.fullmatch(r"(.+?)(id|no|nr|num|number|key|name|code)", word := word.lower())
         found += glued.groups() if glued and glued[1] in _KNOWN else [word]

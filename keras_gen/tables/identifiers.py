@@ -200,7 +200,7 @@ def groups(table: pd.DataFrame, forms: dict[Any, str]) -> list[Group]:
                 break
         else:
             found.append(new)
-    loose = []
+    loose: list[Any] = []
     for name in parts:  # many share a first name, so it goes with the fewest people that explain it
         owners = [g for g in found if g.repeats and determines(g.codes, codes[name])]
         owners = [g for g in found if g.personal and not g.repeats] + owners

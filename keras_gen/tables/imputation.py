@@ -85,7 +85,7 @@ def typical(drawer: Drawer, numbers: Arrays, n_draws: int) -> Arrays:
 
 @dataclass(frozen=True)
 class _Model:
-    """Of a column with gaps. `errors` are the network's at the `tested` rows, if it is to be used."""
+    """Of a column with gaps. `errors` are the network's at the `tested` rows, if it is used."""
 
     column: Column
     tested: np.ndarray

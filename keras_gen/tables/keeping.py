@@ -1,7 +1,7 @@
 """Make drawn rows keep the rules, by constraint propagation.
 
 The columns are settled one by one. Each keeps its draw if the rules allow that, given the columns
-before it, and else takes a near value that they do allow. The last column of a formula has just one.
+before it, and else takes a near value that they do allow. A formula's last column has just one.
 """
 
 from collections.abc import Sequence

@@ -235,7 +235,7 @@ class People:
             def write(rows: np.ndarray, i: Identifier = i, own: np.ndarray = own) -> Any:
                 if i.form == "name":
                     self._draw_names(own, female, rows)
-                return self._written(i, *own[:, rows], self.count + rows + 1)
+                return self._written(i, own[0, rows], own[1, rows], self.count + rows + 1)
 
             values[i.name] = i.typed(_avoiding(i, write, n))
         self.count += n

@@ -103,7 +103,7 @@ def expression(terms: Sequence[Term]) -> str:
 
 
 def parse(text: str, columns: dict[Any, Column], evidence: Evidence | None) -> Rule:
-    """The rule that `text` states. What it leaves unsaid, a lookup's table say, is in `evidence`."""
+    """The rule that `text` states. What it leaves unsaid, as of a lookup, is in `evidence`."""
     try:
         parser = _Parser(text, columns, evidence)
         for form, pattern in _FORMS.items():
@@ -193,7 +193,7 @@ class _Parser:
             case ast.BinOp(left, ast.Div(), right):
                 return _times(self._terms(left), _raised(self._terms(right), -1))
             case ast.BinOp(left, ast.Pow(), ast.Constant(2 | 3 as power)):
-                return _raised(self._terms(left), power)
+                return _raised(self._terms(left), int(power.real))
         raise SyntaxError
 
     def lookup(self, source: str, target: str) -> Rule:
@@ -244,14 +244,16 @@ class _Parser:
 
     def part(self, target: str, verb: str, part: str, source: str, zone: str | None) -> Rule:
         date, column = self.column(source, "date", "time"), self.column(target)
-        zone, table = self._zone(date, zone), (None, None)
+        zone, keys, results = self._zone(date, zone), None, None
         if verb == "follows":
-            table = self._table(date_part(self.evidence.x[date.name], part, zone), column)
+            keys, results = self._table(date_part(self.evidence.x[date.name], part, zone), column)
         else:
             self.measure(target)
         # The network cannot tell the hours or weekdays within a date, but learns them as a column.
         leads = date.kind == "date" and part in ("weekday", "hour")
-        return Mapping(self.text, date.name, column.name, *table, part=part, zone=zone, leads=leads)
+        return Mapping(
+            self.text, date.name, column.name, keys, results, part=part, zone=zone, leads=leads
+        )
 
     def schedule(self, part: str, source: str, zone: str | None, values: str) -> Rule:
         date, allowed = self.column(source, "date"), tuple(map(int, values.split(",")))

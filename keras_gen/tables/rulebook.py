@@ -37,8 +37,8 @@ class Rulebook:
 
     @property
     def all(self) -> list[Rule]:
-        """In rising strength."""
-        return [*self.links, *sorted(self.rules, key=lambda rule: not isinstance(rule, Order))]
+        """In rising strength: links, orders, and the others with the first of them last."""
+        return [*self.links, *sorted(self.rules[::-1], key=lambda r: not isinstance(r, Order))]
 
     @property
     def lookups(self) -> list[Mapping]:

@@ -126,7 +126,8 @@ class Sampler:
         return codes[(np.cumsum(is_new) - 1)[np.argsort(order)]]
 
     def _identifiers(self, numbers: Arrays, holders: list[np.ndarray]) -> dict[Any, pd.Series]:
-        table, sex = {}, sex_column(self.encoding)
+        table: dict[Any, pd.Series] = {}
+        sex = sex_column(self.encoding)
         for identity, maker, own in zip(self.schema.identities, self.makers, holders):
             if identity.of_person:
                 own = own[holders[0]]

@@ -162,7 +162,7 @@ def _identities(
     for group in found:
         identity = Identity([_identifier(source, name, forms[name]) for name in group.names])
         people, is_first = found[0], group is found[0]
-        # Those within a person, such as their orders, are new in each row: none then has two owners.
+        # A person's own keys, such as orders, are new in each row: none then has two owners.
         if group.repeats and (
             is_first
             or not (
@@ -269,8 +269,9 @@ def _follow_numbers(column: Column, learned: Column, values: pd.Series, holders:
             f"Column {column.name!r} has moved off its frequent values. {_START_AFRESH}"
         )
     rest = without_spikes(learned, x, spikes, holders)
-    same = {"levels": [], "counts": None, "has_gaps": column.has_gaps}
-    return dataclasses.replace(learned, spikes=spikes.tolist(), rest=rest, **same)
+    return dataclasses.replace(
+        learned, levels=[], counts=None, has_gaps=column.has_gaps, spikes=spikes.tolist(), rest=rest
+    )
 
 
 def sex_column(encoding: Encoding) -> tuple[Any, np.ndarray] | None:

@@ -67,7 +67,7 @@ def _alone(column: Column, x: np.ndarray, unseen: float) -> np.ndarray:
         low, high = marginal.score_range(x - half)[0], marginal.score_range(x + half)[1]
         outside = np.abs(x - x.clip(*marginal.ends)) / (np.ptp(marginal.values) or 1)
         if column.levels:
-            own = unseen * ~np.isin(x.round(9), np.round(column.levels, 9))
+            own = unseen * ~np.isin(x.round(9), np.array(column.levels).round(9))
         else:
             own = -np.log(ndtr(high) - ndtr(low) + np.exp(-unseen))
         own = (own + unseen * np.log1p(outside)) * ~np.isin(x, column.spikes)
