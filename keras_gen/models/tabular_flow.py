@@ -62,7 +62,8 @@ NARROW_STEPS = 1.8  # times a flow's budget: narrow tables show finer detail
 STEPS_PER_NUMBER, WIDE_STEPS = 0.14, (0.7, 2.0)  # the same, and its limits
 NARROW_GIVEN, WIDE_GIVEN = 0.25, 0.5  # of rows with given columns: few columns have few patterns
 DECAY_ROWS, MOST_DECAY = 240, 2.0  # decay is this over the rows, so that few are not memorised
-TOLERANCE, PATIENCE = 0.015, 5  # the noise of the held-out loss; epochs
+TOLERANCE, NARROW_TOLERANCE = 0.005, 0.015  # of the held-out loss; more lets rows be memorised
+PATIENCE = 5  # epochs
 # Sampling
 SOLVER_STEPS, NARROW_SOLVER_STEPS = 5, 12  # more change nothing that a classifier can see
 CALIBRATION_ROWS = (4096, 20_480)  # four for each real row, within these limits
@@ -317,7 +318,8 @@ class TabularFlow(GenerativeModel[TableState]):
         if rows.totals is not None and encoding.n_combinations <= CELLS_PER_ROW * source.n_rows:
             few, decay = False, 0.0  # a table of counts: its weights are all there is to learn
         rows, validation, watched = hold_out(rows, self.held_out(job), job.validation_split, few)
-        selection = watched and Selection(self.loss_on(watched, self._nats), TOLERANCE, PATIENCE)
+        tolerance = NARROW_TOLERANCE if self._narrow else TOLERANCE
+        selection = watched and Selection(self.loss_on(watched, self._nats), tolerance, PATIENCE)
         rate = NARROW_LEARNING_RATE if self._narrow else rate
         # Weights shift the scores on purpose.
         finish = self._calibrate if encoding.numeric and source.sample_weight is None else None

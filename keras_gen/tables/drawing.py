@@ -14,7 +14,7 @@ from keras_gen.tables.rulebook import Rulebook
 
 _ROUNDS = 20  # of drawing again those rows whose draws the rules could not reconcile
 _TRIAL_ROWS, _LEAST_TRIALS = 65_536, 32  # drawn to see which values meet a range or a list
-_ENOUGH_HITS = 1000
+_FEW_HITS, _ENOUGH_HITS = 10, 1000
 _PART_VALUES = 2**21
 
 
@@ -37,21 +37,19 @@ class Drawer:
 
     def draw(self, conditions: Conditions) -> tuple[Arrays, np.ndarray]:
         """The visible columns' numbers, and the rows whose conditions break a rule."""
-        numbers, rows = (
-            {c.name: np.full(conditions.n, np.nan) for c in self.encoding.visible},
-            np.arange(conditions.n),
-        )
-        broken = np.zeros(conditions.n, bool)
+        numbers = {column.name: np.full(conditions.n, np.nan) for column in self.encoding.visible}
+        rows, broken = np.arange(conditions.n), np.zeros(conditions.n, bool)
+        conditions = self._chosen(conditions)
         for attempt in range(_ROUNDS):
             # What is given may be explained only by values beyond the ends.
             failed, wider = [], attempt >= _ROUNDS // 2 and bool(conditions.fixed)
             drawer = replace(self, beyond=True) if wider else self
             for part in np.array_split(rows, range(self.part_size, len(rows), self.part_size)):
-                chosen = self._chosen(conditions[part])
-                drawn = drawer.settle(*self.propose(chosen), chosen)
+                own = conditions[part]
+                drawn = drawer.settle(*self.propose(own), own)
                 for name, x in drawn.items():
                     numbers[name][part] = x
-                broken[part], retry = self.broken(drawn, conditions[part])
+                broken[part], retry = self.broken(drawn, own)
                 failed.append(part[retry])
             if not len(rows := np.concatenate(failed)):
                 break
@@ -135,17 +133,15 @@ class Drawer:
             return conditions
         # Rows with the same conditions share their trials.
         facts = [conditions.case, *conditions.numbers.values(), *conditions.fixed.values()]
-        _, firsts, kind = np.unique(np.nan_to_num(np.stack(facts, 1), nan=FAR), True, True, axis=0)
-        cases, sizes = (
-            [conditions.cases[c] for c in conditions.case[firsts]],
-            np.bincount(kind.ravel()),
-        )
+        table = np.nan_to_num(np.stack(facts, axis=1), nan=FAR)
+        _, firsts, kind = np.unique(table, return_index=True, return_inverse=True, axis=0)
+        kind = kind.ravel()
+        cases, sizes = [conditions.cases[c] for c in conditions.case[firsts]], np.bincount(kind)
         wanted = np.minimum(sizes, _ENOUGH_HITS) * np.array([bool(case) for case in cases])
         hits: list[list[np.ndarray]] = [[] for _ in cases]
         found, tried = np.zeros(len(cases), int), 0
-        while (lacking := np.flatnonzero(found < wanted)).size and tried < max(
-            _TRIAL_ROWS, 8 * _LEAST_TRIALS * len(cases)
-        ):
+        budget = max(_TRIAL_ROWS, 8 * _LEAST_TRIALS * len(cases))
+        while tried < budget and len(lacking := np.flatnonzero(found < wanted)):
             each = max(max(4096, tried) // len(lacking), _LEAST_TRIALS)
             exact = conditions[firsts[lacking].repeat(each)]
             exact.case, tried = None, tried + exact.n
@@ -156,12 +152,10 @@ class Drawer:
                 hits[k].append(own[:, met & ~broken[start : start + each]])
                 found[k] += hits[k][-1].shape[1]
         chosen = conditions[np.arange(conditions.n)]
-        for k, rows in enumerate(
-            np.split(np.argsort(kind.ravel(), kind="stable"), sizes.cumsum()[:-1])
-        ):
+        for k, rows in enumerate(np.split(np.argsort(kind, kind="stable"), sizes.cumsum()[:-1])):
             picks = self.rng.permutation(np.arange(len(rows)) % max(found[k], 1))
             for place, choice in enumerate(cases[k]):
-                if found[k] >= min(wanted[k], 10):
+                if found[k] >= min(wanted[k], _FEW_HITS):
                     x = np.concatenate([hit[place] for hit in hits[k]])[picks]
                 else:
                     x = choice.draw(self.encoding.by_name[choice.name], len(rows), self.rng)

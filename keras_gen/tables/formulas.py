@@ -59,11 +59,13 @@ def find_formulas(evidence: Evidence, rng: np.random.Generator) -> list[Formula]
         return not exact_sum, len(columns), rule.slack > 0, misses, coarseness, len(rule.text)
 
     kept: list[Formula] = []
-    for rule in sorted(found.values(), key=awkwardness):
-        if _solvable([*kept, rule]):
+    ranked = sorted(found.values(), key=awkwardness)
+    # Two formulas should not both work out one column, if either can be spelled another way.
+    for may_share, rule in itertools.product((False, True), ranked):
+        if (may_share or rule.last not in [r.last for r in kept]) and _solvable([*kept, rule]):
             kept.append(rule)
     # A fixed ratio that follows from the others still tells at once what a given value implies.
-    for rule in sorted(found.values(), key=awkwardness):
+    for rule in ranked:
         is_new = set(rule.names) not in [set(other.names) for other in kept]
         if len(rule.names) == 2 and is_new and not (rule.slack or evidence.broken_share(rule)):
             kept.append(rule)
@@ -216,8 +218,7 @@ def _tidy(evidence: Evidence, target: Any, terms: list[Term]) -> Formula | None:
     """The formula with the roundest coefficients that fit, if it holds and is no accident."""
     column, y = evidence.columns[target], evidence.x[target]
     inputs = [factor.name for term in terms for factor in term.factors]
-    with np.errstate(all="ignore"):
-        design = np.column_stack([Term(1.0, term.factors).of(evidence.x) for term in terms])
+    design = np.column_stack([Term(1.0, term.factors).of(evidence.x) for term in terms])
     rows = np.isfinite(design).all(axis=1) & ~np.isnan(y)
     if len(set(inputs)) < len(inputs) or rows.sum() < _LEAST_ROWS + 2 * len(terms):
         return None

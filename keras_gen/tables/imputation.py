@@ -131,11 +131,9 @@ class _Filler:
     def model(self, column: Column, completed: Arrays) -> _Model | None:
         y, known = self.observed.numbers[column.name], self.observed.fixed[column.name]
         few_levels = 1 < column.n_levels <= _MOST_DUMMIES
-        if (
-            np.isnan(completed[column.name][~known]).all()
-            or column.spikes
-            or (column.n_levels and not few_levels)
-        ):
+        spiked = column.marginal and column.marginal.spiked  # a regression would smear the spike
+        suits = few_levels if column.n_levels else not spiked
+        if not suits or np.isnan(completed[column.name][~known]).all():
             return None
         x, rows = self.features(completed, column), np.flatnonzero(known)
         if len(rows) < max(_LEAST_OBSERVED, _ROWS_PER_FEATURE * x.shape[1]):

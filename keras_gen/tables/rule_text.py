@@ -279,10 +279,11 @@ def fitted_formula(rule: Formula, evidence: Evidence) -> Formula:
         factors = sorted(term.factors, key=lambda f: -columns[f.name].coarseness)
         return Term(term.coefficient, tuple(factors))
 
-    def stride(term: Term) -> float:
-        return abs(term.coefficient) * max((columns[f.name].step for f in term.factors), default=0)
+    def stride(term: Term) -> tuple[float, float]:
+        step = max((columns[f.name].step for f in term.factors), default=0)
+        return abs(term.coefficient) * step, -spread(np.atleast_1d(term.of(evidence.x)))
 
-    # Coarse inputs are settled first, since fine ones can make up for them.
+    # Coarse and narrow inputs are settled first, since the others can make up for them.
     terms = sorted(map(ordered, rule.terms), key=stride, reverse=True)
     rule = msgspec.structs.replace(rule, terms=tuple(terms))
     if not rule.is_linear:
@@ -302,7 +303,7 @@ def fitted_formula(rule: Formula, evidence: Evidence) -> Formula:
 
 def spread(x: np.ndarray) -> float:
     """A standard deviation that a few wild values do not move."""
-    x = x[~np.isnan(x)]
+    x = x[np.isfinite(x)]
     return float(np.clip(x, *np.quantile(x, [0.01, 0.99])).std()) if len(x) else 0.0
 
 

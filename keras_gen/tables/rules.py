@@ -81,7 +81,8 @@ class Term(msgspec.Struct, frozen=True):
     factors: tuple[Factor, ...] = ()
 
     def of(self, x: Arrays) -> Any:
-        return self.coefficient * np.prod([f.of(x[f.name]) for f in self.factors], axis=0)
+        with np.errstate(all="ignore"):
+            return self.coefficient * np.prod([f.of(x[f.name]) for f in self.factors], axis=0)
 
 
 class Formula(msgspec.Struct, tag=True, frozen=True):
@@ -122,11 +123,11 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
 
     def check(self, x: Arrays, columns: ByName[Any, Column]) -> Verdicts:
         error, step = x[self.target] - self.value(x), columns[self.target].step
-        with np.errstate(all="ignore"):
-            size = sum(np.abs(term.of(x)) for term in self.terms)
+        size = sum(np.abs(term.of(x)) for term in self.terms)
         error = np.abs((error + 0.5) % 1 - 0.5 if self.wraps else error)
-        # Numbers without a grid may have been through single precision.
-        return ~np.isnan(error), error > step / 2 + self.slack + size * (1e-12 if step else 1e-6)
+        # Numbers with many decimals, or no grid, may have been cut to single precision.
+        cut = columns[self.target].kind == "number" and step < 1e-4
+        return ~np.isnan(error), error > step / 2 + self.slack + size * (1e-6 if cut else 1e-12)
 
     def narrow(self, cells: Cells) -> None:
         rows, (target, *inputs) = cells.present(self.names), self.names

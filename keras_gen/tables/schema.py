@@ -161,33 +161,24 @@ def _identities(
     identities = []
     for group in found:
         identity = Identity([_identifier(source, name, forms[name]) for name in group.names])
-        people, is_first = found[0], group is found[0]
-        # A person's own keys, such as orders, are new in each row: none then has two owners.
-        if group.repeats and (
-            is_first
-            or not (
-                people.repeats
-                and group.count > people.count
-                and determines(group.codes, people.codes)
-            )
-        ):
-            sizes = np.sort(np.bincount(group.codes[group.codes >= 0]))
-            identity.sizes = np.bincount(
-                sizes.clip(max=sizes[-min(holders.min_count, len(sizes))])
-            )[1:].tolist()
-            if is_first:
-                codes = {name: np.unique(x, return_inverse=True)[1] for name, x in numbers.items()}
-                identity.shared = [
-                    name for name in numbers if _is_personal(group.codes, codes[name])
-                ]
-            else:
-                identity.of_person = people.repeats and determines(people.codes, group.codes)
         identities.append(identity)
+        people = found[0]
+        nested = group is not people and people.repeats
+        # A person's own keys, such as orders, are new in each row: none then has two owners.
+        theirs = nested and group.count > people.count and determines(group.codes, people.codes)
+        if not group.repeats or theirs:
+            continue
+        sizes = np.sort(np.bincount(group.codes[group.codes >= 0]))
+        identity.sizes = np.bincount(sizes.clip(max=sizes[-holders.min_count :][0]))[1:].tolist()
+        identity.of_person = bool(nested and determines(people.codes, group.codes))
+        if group is people:
+            identity.shared = [name for name, x in numbers.items() if _is_personal(group.codes, x)]
     return identities
 
 
-def _is_personal(people: np.ndarray, codes: np.ndarray) -> bool:
+def _is_personal(people: np.ndarray, x: np.ndarray) -> bool:
     """Not merely because nearly all rows have the same value."""
+    codes = np.unique(x, return_inverse=True)[1]
     shuffled = np.random.default_rng(0).permutation(codes)
     return determines(people, codes, 0.99) and not determines(people, shuffled, 0.95)
 
@@ -260,10 +251,8 @@ def _follow(column: Column, values: pd.Series, holders: Holders) -> Column:
 
 def _follow_numbers(column: Column, learned: Column, values: pd.Series, holders: Holders) -> Column:
     """The spikes have slots, so they stay what they were."""
-    spikes, x = (
-        np.array(column.spikes) + (column.origin - learned.origin),
-        learned.numbers(values, False),
-    )
+    spikes = np.array(column.spikes) + (column.origin - learned.origin)
+    x = learned.numbers(values, strict=False)
     if len(spikes) and (np.nanmax(x) < spikes.min() or np.nanmin(x) > spikes.max()):
         raise ValueError(
             f"Column {column.name!r} has moved off its frequent values. {_START_AFRESH}"
