@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=5000, help="the most to take from a table")
     parser.add_argument("--reports", action="store_true", help="also write each HTML report")
     parser.add_argument("--seed", type=int, default=0)
-    args, results = parser.parse_args(), {}
+    args, results = parser.parse_intermixed_args(), {}
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.tables:
         try:

@@ -53,6 +53,16 @@ def test_keeping_an_order_keeps_its_gap(model):
     )
 
 
+def test_keeping_a_narrow_ratio_keeps_its_spread():
+    rng = np.random.default_rng(0)
+    voters = rng.integers(1000, 90_000, 500)
+    votes = rng.binomial(voters, rng.beta(70, 30, 500))
+    table = pd.DataFrame({"voters": voters, "votes": votes, "turnout": (votes / voters).round(4)})
+    rows = tables.untrained(table).sample(2000, seed=0)
+    np.testing.assert_allclose(rows["turnout"], rows["votes"] / rows["voters"], atol=5.1e-5)
+    assert rows["turnout"].std() == pytest.approx(table["turnout"].std(), rel=0.15)
+
+
 def test_imputation_keeps_them_and_leaves_what_does_not_apply(model):
     hidden = np.random.default_rng(0).random(ORDERS.shape) < 0.15
     table = ORDERS.mask(hidden & ~ORDERS.columns.isin(["customer_id", "product"]))[:600]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,8 +62,8 @@ NARROW_STEPS = 1.8  # times a flow's budget: narrow tables show finer detail
 STEPS_PER_NUMBER, WIDE_STEPS = 0.14, (0.7, 2.0)  # the same, and its limits
 NARROW_GIVEN, WIDE_GIVEN = 0.25, 0.5  # of rows with given columns: few columns have few patterns
 DECAY_ROWS, MOST_DECAY = 240, 2.0  # decay is this over the rows, so that few are not memorised
-TOLERANCE, NARROW_TOLERANCE = 0.005, 0.015  # of the held-out loss; more lets rows be memorised
-PATIENCE = 5  # epochs
+TOLERANCE, PATIENCE = 0.015, 5  # the noise of the held-out loss; epochs
+CATEGORY_GAIN = 0.002  # later weights that gain less on held-out rows mostly memorise
 # Sampling
 SOLVER_STEPS, NARROW_SOLVER_STEPS = 5, 12  # more change nothing that a classifier can see
 CALIBRATION_ROWS = (4096, 20_480)  # four for each real row, within these limits
@@ -318,13 +318,28 @@ class TabularFlow(GenerativeModel[TableState]):
         if rows.totals is not None and encoding.n_combinations <= CELLS_PER_ROW * source.n_rows:
             few, decay = False, 0.0  # a table of counts: its weights are all there is to learn
         rows, validation, watched = hold_out(rows, self.held_out(job), job.validation_split, few)
-        tolerance = NARROW_TOLERANCE if self._narrow else TOLERANCE
-        selection = watched and Selection(self.loss_on(watched, self._nats), tolerance, PATIENCE)
+        score = watched and functools.partial(self._score, self.loss_on(watched, self._nats))
+        selection = score and Selection(score, TOLERANCE, PATIENCE)
         rate = NARROW_LEARNING_RATE if self._narrow else rate
         # Weights shift the scores on purpose.
         finish = self._calibrate if encoding.numeric and source.sample_weight is None else None
         self.set_state(dataclasses.replace(self.state, quantiles=None))
         return Plan(rows, steps, rate, decay, (), validation, selection, finish)
+
+    def _score(self, loss: Callable[[], float]) -> float:
+        """Categories are memorised long before numbers are learned, so they keep their own best.
+
+        Where the present weights are not clearly better, the best go in for `KeepBest` to take.
+        """
+        score, best, encoding = loss(), self.progress.best_weights, self.state.encoding
+        if not (best and encoding.numeric and encoding.level_counts):
+            return score
+        present, own = self.categories.get_weights(), set(map(id, self.categories.weights))
+        self.categories.set_weights([w for w, v in zip(best, self.weights) if id(v) in own])
+        if (earlier := loss()) < score + CATEGORY_GAIN:
+            return earlier
+        self.categories.set_weights(present)
+        return score
 
     def _calibrate(self) -> None:
         """Each column's scores should come out standard normal. Note how they do come out."""

@@ -26,6 +26,10 @@ def keep(rules: Sequence[Rule], cells: Cells, rng: np.random.Generator) -> None:
             for rule in rules:
                 if not changed.isdisjoint(rule.names):
                     rule.narrow(cells)
+        for rule in (r for r in rules if isinstance(r, Formula) and r.guided == name):
+            solved = cells.rounded(name, rule.solved(name, cells.values))
+            rows = cells.present(rule.names) & ~cells.settled[name] & ~np.isnan(solved)
+            cells.values[name] = np.where(rows, solved, cells.values[name])
         x = _within_bounds(cells, name, rng)
         mappings = [r for r in rules if isinstance(r, Mapping) and r.source == name]
         schedules = [r for r in rules if isinstance(r, Schedule) and r.source == name]

@@ -90,6 +90,7 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
 
     Attributes:
         last: The column to work out from the others. The widest suffers least from their errors.
+        guided: Of a narrow ratio of wide columns: the input to work out from the ratio's draw.
         slack: How far real rows may be off, where the inputs were rounded too.
         wraps: Whether it is a time of day, which starts again at midnight.
     """
@@ -100,6 +101,7 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
     last: Name
     slack: float = 0.0
     wraps: bool = False
+    guided: Name | None = None
 
     @property
     def names(self) -> list[Name]:
@@ -110,6 +112,7 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
         """Factors first: what is merely added can make up any rest."""
         terms = sorted(self.terms, key=lambda term: -len(term.factors))
         names = [*(factor.name for term in terms for factor in term.factors), self.target]
+        names.sort(key=lambda name: name == self.guided)
         return [(name, self.last) for name in names if name != self.last]
 
     @property
@@ -181,7 +184,7 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
             x = {name: cells.low[name][rows].repeat(len(offsets)) for name in self.names}
             centres = cells.values[coarse].clip(cells.low[coarse], cells.high[coarse])[rows]
             x[coarse] = (centres[:, None] + offsets).ravel()
-            x[fine] = cells.rounded(fine, self._solved(fine, x))
+            x[fine] = cells.rounded(fine, self.solved(fine, x))
             # Ties in the rounding are no use: the target has to come out as it is.
             fits = np.abs(self.value(x) - x[self.target]) <= 0.49 * cells.columns[
                 self.target
@@ -194,7 +197,7 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
             cells.restrict(coarse, ~np.isnan(chosen), chosen, chosen)
             rows = rows[~found]
 
-    def _solved(self, name: Name, x: Arrays) -> np.ndarray:
+    def solved(self, name: Name, x: Arrays) -> np.ndarray:
         term, factor = next((t, f) for t in self.terms for f in t.factors if f.name == name)
         others = Term(term.coefficient, tuple(f for f in term.factors if f is not factor))
         with np.errstate(all="ignore"):
