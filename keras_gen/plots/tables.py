@@ -47,7 +47,7 @@ def dependence(real: pd.DataFrame, synthetic: pd.DataFrame) -> Any:
     matrices = {"Real": real, "Synthetic": synthetic, "Difference": (real - synthetic).abs()}
     names = [text if len(text) <= 20 else f"{text[:19]}…" for text in map(str, real.index)]
     for axis, (title, matrix) in zip(axes, matrices.items()):
-        image = axis.imshow(matrix, cmap="magma_r", vmin=0, vmax=1)
+        image = axis.imshow(matrix, cmap="magma_r", vmin=0, vmax=1, aspect="auto")
         axis.set_title(title)
         axis.set_xticks(range(len(names)), names, rotation=90)
         axis.set_yticks(range(len(names)), names)

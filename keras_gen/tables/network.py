@@ -42,7 +42,7 @@ class _Levels:
 
     def one_hot(self, slots: Tensor) -> Tensor:
         """All zero for -1."""
-        return ops.cast(ops.abs(self.spread(slots) - self.places) < 0.5, "float32")
+        return ops.cast(ops.abs(ops.subtract(self.spread(slots), self.places)) < 0.5, "float32")
 
 
 class Categories(keras.Layer):
