@@ -318,8 +318,10 @@ class TabularFlow(GenerativeModel[TableState]):
         if rows.totals is not None and encoding.n_combinations <= CELLS_PER_ROW * source.n_rows:
             few, decay = False, 0.0  # a table of counts: its weights are all there is to learn
         rows, validation, watched = hold_out(rows, self.held_out(job), job.validation_split, few)
-        score = watched and functools.partial(self._score, self.loss_on(watched, self._nats))
-        selection = score and Selection(score, TOLERANCE, PATIENCE)
+        selection = None
+        if watched:
+            score = functools.partial(self._score, self.loss_on(watched, self._nats))
+            selection = Selection(score, TOLERANCE, PATIENCE)
         rate = NARROW_LEARNING_RATE if self._narrow else rate
         # Weights shift the scores on purpose.
         finish = self._calibrate if encoding.numeric and source.sample_weight is None else None

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import string
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -139,8 +140,10 @@ def _pattern(text: pd.Series, is_number: bool) -> list[str]:
         else whole
         for own, whole in zip(seen, wide)
     ]
-    for place in reversed(range(len(pattern))):
-        if math.prod(map(len, pattern)) < _ROOM * len(text) and seen[place].isdigit():
+    # Only the last run of digits is opened up: an earlier one is a year or a prefix.
+    run = re.search(r"0+(?=[^0]*$)", "".join("0" if own.isdigit() else "x" for own in seen))
+    for place in reversed(range(*run.span())) if run else ():
+        if math.prod(map(len, pattern)) < _ROOM * len(text):
             pattern[place] = wide[place]
     return pattern
 
