@@ -63,7 +63,7 @@ STEPS_PER_NUMBER, WIDE_STEPS = 0.14, (0.7, 2.0)  # the same, and its limits
 NARROW_GIVEN, WIDE_GIVEN = 0.25, 0.5  # of rows with given columns: few columns have few patterns
 DECAY_ROWS, MOST_DECAY = 240, 2.0  # decay is this over the rows, so that few are not memorised
 TOLERANCE, PATIENCE = 0.015, 5  # the noise of the held-out loss; epochs
-CATEGORY_GAIN = 0.002  # later weights that gain less on held-out rows mostly memorise
+CATEGORY_GAIN = 0.001  # later weights that gain less on held-out rows mostly memorise
 # Sampling
 SOLVER_STEPS, NARROW_SOLVER_STEPS = 5, 12  # more change nothing that a classifier can see
 CALIBRATION_ROWS = (4096, 20_480)  # four for each real row, within these limits
@@ -323,8 +323,9 @@ class TabularFlow(GenerativeModel[TableState]):
             score = functools.partial(self._score, self.loss_on(watched, self._nats))
             selection = Selection(score, TOLERANCE, PATIENCE)
         rate = NARROW_LEARNING_RATE if self._narrow else rate
-        # Weights shift the scores on purpose.
-        finish = self._calibrate if encoding.numeric and source.sample_weight is None else None
+        # Weights shift the scores on purpose, and a narrow table's flow is exact enough.
+        calibrates = encoding.numeric and source.sample_weight is None and not self._narrow
+        finish = self._calibrate if calibrates else None
         self.set_state(dataclasses.replace(self.state, quantiles=None))
         return Plan(rows, steps, rate, decay, (), validation, selection, finish)
 

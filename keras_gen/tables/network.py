@@ -58,7 +58,7 @@ class Categories(keras.Layer):
         self.built = True
 
     def call(self, levels: Tensor, z: Tensor, given: Tensor) -> Tensor:
-        inputs = [_LEVEL_GAIN * self.slots.one_hot(levels), z * given, given]
+        inputs = [_LEVEL_GAIN * self.slots.one_hot(levels), _GIVEN_GAIN * z * given, given]
         output = self.network(ops.concatenate([x for x in inputs if x.shape[1]], axis=1))
         return self.log_shares + ops.clip(output, -_BOUND, _BOUND)
 
