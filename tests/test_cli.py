@@ -1,9 +1,11 @@
 import io
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -47,6 +49,7 @@ def test_fit_and_sample_in_a_real_process_print_only_what_is_ours(tmp_path):
     assert {line.split()[0] for line in fit.stderr.splitlines() if line} == {
         "Training:",
         "Columns:",
+        "Hidden:",
         "Saved",
     }
     sample = zoo.run_python(
@@ -74,6 +77,36 @@ def test_table_commands(run):
     run("fit points.npy -o points.keras --epochs 1")
     expected = kg.load("points.keras").log_prob(kg.read_table("points.npy"))
     np.testing.assert_allclose(frame(run("score points.keras points.npy"))["log_density"], expected)
+
+
+@once
+def test_impute_and_score_write_the_given_cells_back(run):
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    lines = [
+        f"{('Na', 'K')[i % 2]},{('3.1', '3.10', '3.9')[i % 3]},{10 + i % 5}%" for i in range(60)
+    ]
+    Path("t.csv").write_text("\n".join(["element,version,rate", *lines, ",,", "Na,,12%"]))
+    run("fit t.csv -o t.keras --epochs 1")
+    filled = run("impute t.keras t.csv").out.splitlines()
+    assert filled[1:61] == lines and len(filled) == 63
+    assert re.fullmatch(r"(Na|K),3\.(1|10|9),1\d%", filled[61])
+
+    lines = [f"{a:.4f},{b:.3E}" for a, b in x]
+    Path("x.csv").write_text("\n".join(["a,b", *lines]))
+    run("fit x.csv -o x.keras --epochs 1")
+    scored = run("score x.keras x.csv").out.splitlines()
+    assert [line.rpartition(",")[0] for line in scored] == ["a,b", *lines]
+
+
+@once
+def test_a_full_disk_gives_one_message(run, tmp_path):
+    pytest.importorskip("resource")
+    code = "import resource, sys; from keras_gen.cli.main import main\n"
+    code += "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); sys.exit(main())"
+    out = tmp_path / "m.keras"
+    fit = zoo.run_python("-c", code, "fit", tmp_path / "table.csv", "-o", out, "--epochs", 1)
+    assert fit.returncode == 1 and "Traceback" not in fit.stderr
+    assert "File too large" in fit.stderr.splitlines()[-1]
 
 
 @once
@@ -144,7 +177,6 @@ def test_a_long_file_with_its_own_names_and_covariates(run):
         ("sample table.csv", "not a model file"),
         ("sample model.keras -n 99999999999", "limit"),
         ("sample model.keras --given sex=x", "'female', 'male'"),
-        ("score model.keras table.csv", "continuous numbers"),
         ("forecast series.csv --horizon 0", "at least 1"),
         ("forecast series.csv --horizon 3 --model arima", "'ar', 'wavenet'"),
         ("forecast series.csv --horizon 3 --model model.keras", "does not forecast"),

@@ -11,7 +11,8 @@ from keras_gen.flows.scaling import Scaler
 from keras_gen.series.inputs import as_panel
 from keras_gen.series.linear import batches as linear
 from keras_gen.series.linear.least_squares import Design
-from keras_gen.tables.source import learn_encoding
+from keras_gen.tables.schema import learn_schema, table_codes
+from keras_gen.tables.source import Source
 from tests import zoo
 
 pytestmark = pytest.mark.once
@@ -31,9 +32,14 @@ def test_table_encoding_round_trips(data, n):
         values = [data.draw(cells), *data.draw(st.lists(cells | st.none(), min_size=n, max_size=n))]
         columns[kind] = pd.Series(values, dtype=dtype)
     table = pd.DataFrame(columns)
-    encoding = learn_encoding(table, {kind: kind for kind in CELLS})
-    vectors = encoding.vectors(encoding.codes(table), np.random.default_rng(0))
-    pd.testing.assert_frame_equal(encoding.table(vectors), table, check_exact=True)
+    source, rng = Source.of(table), np.random.default_rng(0)
+    encoding, schema = learn_schema(source, {kind: kind for kind in CELLS}, 1, ())
+    points = encoding.points(table_codes(source, encoding, schema), rng)
+    numbers, gaps = encoding.decode(np.nan_to_num(points), rng)
+    back = {
+        c.name: c.restore(np.where(gaps[c.name], np.nan, numbers[c.name])) for c in encoding.columns
+    }
+    pd.testing.assert_frame_equal(pd.DataFrame(back), table, check_exact=True)
 
 
 @given(st.lists(st.integers(9, 300), min_size=1, max_size=4), st.integers(1, 8), st.integers(1, 5))

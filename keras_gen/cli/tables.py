@@ -12,7 +12,8 @@ import pandas as pd
 
 import keras_gen as kg
 from keras_gen import checks
-from keras_gen.cli.files import check_outputs, given_types, read, say
+from keras_gen.cli.files import check_outputs, given_types, read, read_given, say
+from keras_gen.io.large import is_parquet
 from keras_gen.io.names import chosen_name
 from keras_gen.io.writing import write_table
 
@@ -26,7 +27,7 @@ def fit(args: Namespace) -> None:
     checks.count("--min-count", args.min_count)
     rules = [text for text in args.rules or ["auto"] if text != "none"]
     types, source = given_types(args), Path(args.table)
-    if source.suffix.lower() == ".parquet" and source.is_file():  # read in parts
+    if is_parquet(source) and source.is_file():  # read in parts
         data, fingerprint = source, f"{source.stat().st_size} {source.stat().st_mtime}".encode()
     else:
         data = read(args, args.table)
@@ -52,13 +53,13 @@ def _load(args: Namespace, points_too: bool = False) -> Any:
     return model
 
 
-def _read_for(model: Any, args: Namespace, source: str) -> pd.DataFrame:
-    """Times, and dates such as 20240131, are left for the model to read."""
+def _columns(model: Any) -> dict[str, Any]:
+    """How to read a file for this model. It reads times, and dates such as 20240131, itself."""
     types = getattr(model, "column_types", {})
     for column in model.state.encoding.columns if types else ():
         if column.notation:
             types[column.name] = "category" if column.dtype in ("str", "object") else "integer"
-    return read(args, source, names=list(types), types=types)
+    return {"names": list(types), "types": types}
 
 
 def sample(args: Namespace) -> None:
@@ -69,7 +70,7 @@ def sample(args: Namespace) -> None:
         return write_table(_point_parts(model, args.n or _USUAL_ROWS, args.seed), args.out)
     given = _given(model, args.given)
     if args.table:
-        rows = _read_for(model, args, args.table)
+        rows = read(args, args.table, **_columns(model))
         for name, value in given.items():
             rows[name] = pd.Series([value] * len(rows), rows.index, object)
         return write_table(model.sample_parts(args.n, rows, args.seed), args.out)
@@ -102,26 +103,27 @@ def _point_parts(flow: Any, n: int, seed: int | None) -> Iterator[pd.DataFrame]:
 def impute(args: Namespace) -> None:
     check_outputs(args, table=args.out)
     model = _load(args)
-    filled = model.impute(_read_for(model, args, args.table), args.draws, args.seed)
+    given = read_given(args, args.table, **_columns(model))
+    filled = model.impute(given.table, args.draws, args.seed)
     if args.draws is None:
         filled = [filled]
     else:
         filled = [_with_column(copy, "draw", draw) for draw, copy in enumerate(filled, start=1)]
-    write_table(filled, args.out)
+    write_table((given.restore(copy, args.out) for copy in filled), args.out)
 
 
 def score(args: Namespace) -> None:
     check_outputs(args, table=args.out)
     model = _load(args, points_too=True)
-    table = _read_for(model, args, args.table)
-    scores, is_table = {}, isinstance(model, kg.TabularFlow)
+    given = read_given(args, args.table, **_columns(model))
+    table, scores, is_table = given.table, {}, isinstance(model, kg.TabularFlow)
     if not is_table or not model.why_no_density or model.state.is_old:
         scores["log_density"] = model.log_prob(table, seed=args.seed or 0)
     if is_table and not model.state.is_old:
         scores["surprise"] = model.surprise(table)
     for name, values in scores.items():
         table = _with_column(table, name, values)
-    write_table([table], args.out)
+    write_table([given.restore(table, args.out)], args.out)
 
 
 def _with_column(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
@@ -136,6 +138,8 @@ def evaluate(args: Namespace) -> None:
         args.report = next(name for name in names if not Path(name).exists())
     check_outputs(args, report=args.report)
     model = _load(args)
-    held_out, train = (path and _read_for(model, args, path) for path in (args.table, args.train))
+    held_out, train = (
+        path and read(args, path, **_columns(model)) for path in (args.table, args.train)
+    )
     kg.evaluate(model, held_out, train, args.target, args.report, args.seed or 0)
     say(f"Wrote {args.report}")

@@ -17,6 +17,7 @@ from keras_gen.series.inputs import KEYWORDS
 from keras_gen.series.panel import Panel
 
 N_PATHS = 1000
+LEAST_BEFORE = 5  # values, or a season, unless that is over a quarter of the series
 _AT_ONCE = 1024  # values
 
 
@@ -46,7 +47,8 @@ def anomalies(
     model.check_fit_arguments(keywords)
     panel = model.panel(series, **{key: keywords.pop(key) for key in KEYWORDS if key in keywords})
     train_if_it_pays(model, panel, keywords)
-    panel = dataclasses.replace(panel, studied=(model.season_of(panel), None))
+    season = model.season_of(panel)
+    panel = dataclasses.replace(panel, studied=(season, None))
     values, offsets = panel.targets().packed.rows, panel.packed.offsets
     which = np.repeat(np.arange(len(panel.series)), panel.lengths)
     places, known = (
@@ -54,9 +56,10 @@ def anomalies(
         np.isfinite(panel.packed.rows).all(axis=1),
     )
     before = np.cumsum(known) - known
-    judged = np.isfinite(values).any(axis=1) & (
-        before - before[offsets[which]] >= model.least_history
+    least = np.maximum(
+        np.minimum(max(season, LEAST_BEFORE), panel.lengths // 4), model.least_history
     )
+    judged = np.isfinite(values).any(axis=1) & (before - before[offsets[which]] >= least[which])
     rows, rng = np.flatnonzero(judged), generator(seed)
     rows = rows[places[rows].argsort(kind="stable")]  # histories of like lengths go together
     centre, results = np.full((2, 3, *values.shape), np.nan)

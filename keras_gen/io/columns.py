@@ -28,7 +28,7 @@ from keras_gen.io.numbers import NUMBER, Marks, are_codes, parse_numbers, plain_
 from keras_gen.io.times import times_of_numbers
 from keras_gen.io.writing import unguarded
 
-KINDS = ("number", "integer", "category", "boolean", "date", "identifier", "ignore")
+KINDS = ("number", "integer", "category", "boolean", "date", "time", "identifier", "ignore")
 # Among words, "Na", "None" and "-" may well be answers; among numbers and dates they are not.
 _GAPS_IN_WORDS = {"", "NA", "N/A", "n/a", "n.a.", "NaN", "nan", "NaT", "NULL", "null", "#N/A"}
 _GAPS_IN_WORDS |= {"<NA>", "\\N"}
@@ -109,7 +109,7 @@ def _tidied(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> 
     text = cells.text
     if byte_range(text)[0] <= ord(" "):
         text = pc.ascii_trim(text, " \t\r\n\0")
-    if (kind := kind or _kind(text)) in ("category", "identifier", "ignore"):
+    if (kind := kind or _kind(text)) in ("category", "time", "identifier", "ignore"):
         return _words(text, keep_spelling=kind == "identifier")
     cells = replace(cells, text=_without(text, GAPS))
     if kind == "date":

@@ -60,8 +60,8 @@ def read_table(
         sheet: The name of a workbook's sheet; by default the fullest that is not hidden.
         decimal: "." or ",".
         dates: "dmy", "mdy" or "ymd"; or "my" for Mar-01 as March 2001.
-        types: Maps columns to "number", "integer", "category", "boolean", "date", "identifier"
-            or "ignore".
+        types: Maps columns to "number", "integer", "category", "boolean", "date", "time",
+            "identifier"            or "ignore".
         names: Columns that equal one of these but for case and spacing take that spelling.
     """
     reader = Reader(encoding, delimiter, quote, sheet, header, decimal, dates, types or {}, names)

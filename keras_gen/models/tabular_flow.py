@@ -119,8 +119,8 @@ class TabularFlow(GenerativeModel[TableState]):
         **kwargs: Any,
     ) -> None:
         super().__init__(seed, **kwargs)
-        pairs, kinds = dict(types or {}).items(), dict.fromkeys([*KINDS, "time"])
-        self.type_pairs = tuple((name, checks.option("column type", k, kinds)) for name, k in pairs)
+        pairs = dict(types or {}).items()
+        self.type_pairs = tuple((name, checks.option("column type", k, KINDS)) for name, k in pairs)
         self.n_units = checks.optional_count("n_units", n_units)
         self.n_layers = checks.optional_count("n_layers", n_layers)
         self.min_count = checks.count("min_count", min_count)

@@ -206,9 +206,9 @@ def _observed(draw: _Draws, signal: np.ndarray, pattern: np.ndarray, history: in
 
     pattern = pattern / (pattern.std(axis=1, keepdims=True) + 1e-6)
     busy = np.exp(draw.chance(0.6) * draw.size(0.15, 1.2) * np.clip(pattern, -4, 4))
-    counted = draw.chance(0.18)[:, 0]
+    counted = draw.chance(0.2)[:, 0]
     calm = np.where(draw.chance(0.55), draw.size(0.01, 0.6), 1)  # then the counting is most noise
-    usual = np.where(draw.chance(0.5), draw.size(0.01, 5), draw.size(0.1, 300))
+    usual = np.where(draw.chance(0.5), draw.size(0.5 / (history + 20), 5), draw.size(0.1, 300))
     rate = (np.minimum(product, 1e4) ** calm * np.where(calm < 1, busy, 1) * usual)[counted]
     shape = np.where(draw.chance(0.45), 1e3, draw.size(0.3, 30))[counted]
     values[counted] = draw.rng.poisson(draw.rng.gamma(shape, rate / shape))
@@ -220,7 +220,7 @@ def _observed(draw: _Draws, signal: np.ndarray, pattern: np.ndarray, history: in
 
 def _lumps(draw: _Draws, busy: np.ndarray) -> np.ndarray:
     """Like large orders, or showers: of any size, with nothing in between."""
-    rate = draw.size(0.03, 2) * busy * np.exp(draw.size(0.02, 1) * draw.wandering(1, 200))
+    rate = draw.size(0.005, 2) * busy * np.exp(draw.size(0.02, 1) * draw.wandering(1, 200))
     shape = draw.size(0.5, 50)
     sizes = draw.size(1, 100) * draw.rng.gamma(shape, 1 / shape, rate.shape)
     return np.where(draw.chance(0.6), np.ceil(sizes), sizes) * draw.events(1 - np.exp(-rate))

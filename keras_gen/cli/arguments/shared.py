@@ -60,5 +60,5 @@ def add_reading(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="COL=KIND",
-        help="number, integer, category, boolean, date, identifier or ignore; may be repeated",
+        help="number, integer, category, boolean, date, time, identifier or ignore; repeatable",
     )

@@ -5,7 +5,7 @@ Quantiles alone would blur both, and so give small counts a wrong mean.
 
 import numpy as np
 
-from keras_gen.series.masked import continued, fading, tail
+from keras_gen.series.masked import continued, fading, mean, tail
 from keras_gen.series.wavenet.units import Units
 
 HALF_LIVES = (np.inf, 32, 8, 2)  # in steps
@@ -23,36 +23,49 @@ class Intermittence:
 
     def __init__(self, units: Units, season: int) -> None:
         self._table = np.zeros((len(units.tamed), season, 2, len(USUAL_MIX)), "float32")
-        if (rows := units.intermittent[:, 0]).any():
-            x = units.tamed[rows]
-            self._table[rows, :, 0] = _log_ratios(np.array([x == 0, x > 0], "float32"), season)
-        if (rows := rows & units.counts[:, 0]).any():
-            x = np.minimum(units.tamed[rows], 1e6)
-            self._table[rows, :, 1] = _log_ratios(
-                np.array([np.fmax(x - 1, 0), x > 0], "float32"), season
-            )
+        if not (rows := units.intermittent[:, 0]).any():
+            return
+        x = units.tamed[rows]
+        odds = _log_ratios(np.array([x == 0, x > 0], "float32"), season)
+        excess = np.array([np.fmax(np.minimum(x, 1e6) - 1, 0), x > 0], "float32")
+        table = np.stack([odds, _log_ratios(excess, season) * units.counts[rows, None]], axis=2)
+        table[..., len(HALF_LIVES)] *= _seasonal_share(x, season)[..., None]
+        self._table[rows] = table
 
     def estimates(self, steps: np.ndarray) -> np.ndarray:
         """`(rows, steps, N_ESTIMATES)`."""
         return continued(self._table, steps).reshape(*steps.shape, -1)
 
 
+def _by_place(x: np.ndarray, season: int) -> np.ndarray:
+    """`(..., season, cycles)` from `(..., time)`."""
+    return tail(x, -(-x.shape[-1] // season) * season).reshape(*x.shape[:-1], -1, season).mT
+
+
 def _log_ratios(parts: np.ndarray, season: int) -> np.ndarray:
     """`(rows, season, estimates)`, from a numerator and a denominator `(2, rows, time)`."""
-    lately = parts @ fading(parts.shape[2], HALF_LIVES)
-    cycles = tail(parts, -(-parts.shape[2] // season) * season).reshape(
-        *parts.shape[:2], -1, season
-    )
-    by_place = cycles.mT @ np.array(DECAYS) ** np.arange(cycles.shape[2])[::-1, None]
+    lately, places = parts @ fading(parts.shape[2], HALF_LIVES), _by_place(parts, season)
+    by_place = places @ np.array(DECAYS) ** np.arange(places.shape[3])[::-1, None]
     sums = np.concatenate([np.repeat(lately[:, :, None], season, axis=2), by_place], axis=3)
-    # Each starts from one more value, which is like all of them together.
+    # Each starts from about one more value, which is like all of them together.
     usual = sums[..., :1] + np.array([0.25, 0.5])[:, None, None, None]
-    sums = sums + usual / np.maximum(usual[1], usual.sum(axis=0) / 4)
+    sums = sums + usual / np.maximum(2 * usual[1], usual.sum(axis=0) / 4)
     sums[..., :1] = usual
     logs = np.log(sums[0] / sums[1])
     logs[..., 1:] -= logs[..., :1]
-    place = len(HALF_LIVES)  # as James and Stein: less what chance alone would give
-    chance = np.minimum((1 / sums[..., place]).sum(axis=0), 1).mean(axis=1)
-    seen = (logs[..., place] ** 2).mean(axis=1)
-    logs[..., place] *= np.clip(1 - chance / (seen + 1e-9), 0, 1)[:, None]
     return logs
+
+
+def _seasonal_share(x: np.ndarray, season: int) -> np.ndarray:
+    """`(rows, 1)`: how much of the differences between the places of a season is not chance."""
+    known = _by_place(np.isfinite(x), season)
+    roots = _by_place(
+        np.sqrt(np.nan_to_num(x / np.fmax.reduce(x, axis=1, keepdims=True).clip(1e-300))), season
+    )
+    means, counts = mean(roots, known), known.sum(axis=2)
+    within = ((roots - means) ** 2 * known).sum(axis=(1, 2))
+    between = ((means[..., 0] - mean(means[..., 0], counts)) ** 2 * counts).sum(axis=1)
+    n_places = (counts > 0).sum(axis=1)
+    spare = counts.sum(axis=1) - n_places
+    chance = within / np.maximum(spare, 1) * (n_places - 1)
+    return (np.clip(1 - chance / (between + 1e-12), 0, 1) * (spare > 0) * (n_places > 1))[:, None]
