@@ -95,7 +95,7 @@ def test_impute_and_score_write_the_given_cells_back(run):
     Path("x.csv").write_text("\n".join(["a,b", *lines]))
     run("fit x.csv -o x.keras --epochs 1")
     scored = run("score x.keras x.csv").out.splitlines()
-    assert [line.rpartition(",")[0] for line in scored] == ["a,b", *lines]
+    assert [line.rsplit(",", 2)[0] for line in scored] == ["a,b", *lines]
 
 
 @once

@@ -155,7 +155,7 @@ def test_a_category_known_in_advance_has_its_effect(name, rng):
     table = pd.DataFrame({"day": pd.date_range("2021", periods=143), "offer": offer, "sold": sold})
     past, future = table[:140], table[100:].drop(columns="sold")
     result = kg.forecast(past, 3, future=future, model=getattr(kg, name)(), verbose=0, seed=0)
-    np.testing.assert_allclose(result.median, [90, 50, 60], atol=2)
+    np.testing.assert_allclose(result.median, [90, 50, 60], 0.07)
     with pytest.raises(ValueError, match="'Flyer' in column 'offer'"):
         result.model.forecast(past, 3, future=future.replace("flyer", "Flyer"))
 

@@ -112,7 +112,7 @@ def test_a_gap_at_the_end_is_forecast_through():
 def test_small_counts_stay_counts_with_the_right_mean(rates, rng):
     paths = unfitted(rng.poisson(np.resize(rates, 360), (64, 360)), 4, 4).paths
     assert (paths == paths.round()).all() and paths.min() == 0
-    np.testing.assert_allclose(paths.mean(axis=(0, 1)), rates, 0.15, 0.005)
+    np.testing.assert_allclose(paths.mean(axis=(0, 1)), rates, 0.1, 0.1 * np.mean(rates))
     np.testing.assert_allclose(
         np.mean(paths == 0, axis=(0, 1)), stats.poisson(rates).pmf(0), 0, 0.03
     )

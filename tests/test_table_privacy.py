@@ -150,3 +150,18 @@ def test_a_large_file_hides_the_identifiers_outside_its_sample(tmp_path, monkeyp
     monkeypatch.setattr(large, "_SAMPLE_VALUES", 1000)
     rows = tables.untrained(tmp_path / "table.parquet").sample(500, seed=0)
     assert not rows["user_id"].isin(table["user_id"]).any()
+
+
+@pytest.mark.once
+def test_one_person_is_one_holder_even_where_hardly_anyone_returns():
+    rng = np.random.default_rng(0)
+    visits = pd.DataFrame(
+        {
+            "visit_id": range(300),
+            "patient_id": 5000 + np.maximum(np.arange(300), 7),
+            "ward": ["isolation"] * 8 + list(rng.choice(["east", "west"], 292)),
+        }
+    )
+    model = kg.TabularFlow()
+    model.adapt(visits)
+    assert model.state.encoding.by_name["ward"].levels == ["east", "west"]

@@ -39,9 +39,9 @@ def anomalies(
         the 99% interval, and the `tail_probability`: twice the chance of a value as far out on its
         side. These are NaN where a value has too little before it. `kg.plots.anomalies` draws it.
 
-    >>> found = kg.anomalies(kg.datasets.nile())
-    >>> found["ds"][found["tail_probability"].idxmin()].year
-    1913
+    >>> found = kg.anomalies([10, 12, 11, 9, 10, 11, 12, 9, 10, 11, 30, 10, 12])
+    >>> found["value"][found["tail_probability"] < 0.01].tolist()
+    [30.0]
     """
     model = WaveNet(season, seed=seed) if model is None else model
     model.check_fit_arguments(keywords)
@@ -75,7 +75,7 @@ def anomalies(
         for channel, usable in enumerate(smooth[offset : offset + length].T):
             if len(rows := offset + np.flatnonzero(usable)):
                 results[:, rows, channel] = tails.from_errors(
-                    values[rows, channel], centre[:, rows, channel]
+                    values[rows, channel], centre[:, rows, channel], places[rows]
                 )
 
     dates = [panel.dates(one, 0, len(one.values)) for one in panel.series]

@@ -61,7 +61,7 @@ def read_table(
         decimal: "." or ",".
         dates: "dmy", "mdy" or "ymd"; or "my" for Mar-01 as March 2001.
         types: Maps columns to "number", "integer", "category", "boolean", "date", "time",
-            "identifier"            or "ignore".
+            "identifier" or "ignore".
         names: Columns that equal one of these but for case and spacing take that spelling.
     """
     reader = Reader(encoding, delimiter, quote, sheet, header, decimal, dates, types or {}, names)

@@ -15,11 +15,14 @@ _FREEDOMS, _FREEDOM_PRIOR = np.array([1e3, 15, 8, 5, 3]), np.array([0, -1, -1.5,
 _SCALES, _SCALE_WIDTH = np.exp(np.linspace(-1.5, 1, 126)), 0.15
 
 
-def from_errors(values: np.ndarray, centre: np.ndarray) -> np.ndarray:
+def from_errors(values: np.ndarray, centre: np.ndarray, n_before: np.ndarray) -> np.ndarray:
     """The low and high ends of the band, and the probabilities. `centre` is `(CENTRE, values)`."""
     below, above = np.diff(centre, axis=0)
     errors = np.abs(values - centre[1]) / np.where(values > centre[1], above, below)
     freedom, scale = _fit(np.sort(errors))
+    # A spread that was judged from few values is itself in doubt.
+    width, freedom = scale * special.stdtrit(freedom, CENTRE[2]), 1 / (1 / freedom + 1 / n_before)
+    scale = width / special.stdtrit(freedom, CENTRE[2])
     reach = scale * special.stdtrit(freedom, 1 - BAND / 2)
     chances = 2 * special.stdtr(freedom, -errors / scale)
     return np.stack([centre[1] - reach * below, centre[1] + reach * above, chances])

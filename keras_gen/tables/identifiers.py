@@ -168,6 +168,10 @@ class Group:
         return self.codes.max() + 1
 
     @property
+    def n_repeats(self) -> int:
+        return (self.codes >= 0).sum() - self.count
+
+    @property
     def repeats(self) -> bool:
         return self.count < NEARLY_ALL * (self.codes >= 0).sum()
 
@@ -193,6 +197,9 @@ def groups(table: pd.DataFrame, forms: dict[Any, str]) -> list[Group]:
             if both_unique or (
                 determines(group.codes, new.codes) and determines(new.codes, group.codes, 0.8)
             ):
+                # Even where few return, one person's many rows must count as one holder.
+                if both_unique and new.personal and new.n_repeats > group.n_repeats:
+                    group.key, group.codes = new.key, new.codes
                 group.names, group.personal = (
                     group.names + new.names,
                     group.personal or new.personal,
