@@ -133,3 +133,11 @@ def test_a_holiday_is_a_closure_or_an_effect_as_the_data_shows(name):
     assert list(frame["ds"]) == list(truth[:"2022-01-02"].index[-14:])
     with pytest.raises(ValueError, match="Unknown calendar 'Mars'"):
         as_panel(past, calendar="Mars")
+
+
+def test_gaps_at_random_close_nothing():
+    for seed, days in enumerate([4, 22] * 10):
+        dates = pd.date_range("2021", periods=24 * days, freq="h")
+        kept = dates[np.random.default_rng(seed).random(len(dates)) < 0.85]
+        spacing = as_panel(pd.Series(100 + NOISE[: len(kept)], kept)).spacing
+        assert not (spacing.open or spacing.shut)

@@ -218,3 +218,8 @@ def test_a_backtest_takes_series_of_any_span(sales, monkeypatch):
     bias = own["mean"].sum() / own["y"].sum() - 1
     assert result.by_series.loc[("s1", "a"), "bias"] == pytest.approx(bias)
     assert result.summary.loc["CausalConvAR", "MASE"] < 0.9
+
+
+def test_a_column_with_a_stray_word_is_not_dropped_in_silence():
+    wide = pd.DataFrame({"north": np.arange(140.0), "south": [*range(139), "n.a"]}, DAYS)
+    assert "not forecast: 'south'" in kg.forecast(wide, 1, verbose=0).method

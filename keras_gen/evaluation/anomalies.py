@@ -49,7 +49,7 @@ def anomalies(
     train_if_it_pays(model, panel, keywords)
     season = model.season_of(panel)
     panel = dataclasses.replace(panel, studied=(season, None))
-    values, offsets = panel.targets().packed.rows, panel.packed.offsets
+    values, offsets = panel.targets().packed.rows.astype(float), panel.packed.offsets
     which = np.repeat(np.arange(len(panel.series)), panel.lengths)
     places, known = (
         np.arange(len(values)) - offsets[which],

@@ -7,7 +7,7 @@ from keras_gen.series.panel import Panel, Series
 
 ABSENT = ("zero", "gap")
 LEAST_SHARE = 0.02  # of a series' steps; fewer change its forecast little either way
-NEAR_ZERO = 1.5  # usual changes from the least value
+NEAR_ZERO, NOT_FAR = 1.5, 6.0  # usual changes from the least value
 OFTEN, MOSTLY = 0.2, 0.5  # of the rows are followed by an absence
 RECORDED = 0.1  # values of 0 or less for each absent row, in data that records its zeros
 _JUDGED = 2**16  # the latest steps of a series
@@ -33,9 +33,10 @@ def require_no_doubt(panel: Panel, absences: list[np.ndarray]) -> None:
         if absent.mean() <= LEAST_SHARE or len(known) < 2:
             continue
         followed = ((absent[1:] & ~absent[:-1]).sum() - 1) / len(known)
-        near = known.min() <= NEAR_ZERO * np.abs(np.diff(known)).mean()
+        reach = NOT_FAR if followed > OFTEN else NEAR_ZERO
+        near = known.min() <= reach * np.abs(np.diff(known)).mean()
         piled_up = np.sum(known == known.min()) > 1 + absent.sum() / 2  # as counts do at 1
-        likely = near or piled_up or followed > OFTEN or "every" in panel.columns
+        likely = near or piled_up or "every" in panel.columns
         if followed > MOSTLY or likely and not recorded:
             first = len(series.values) - len(absent) + int(absent.argmax())
             raise ValueError(

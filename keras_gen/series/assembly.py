@@ -35,6 +35,8 @@ def assemble(
     categories = survey.categories | (schema.categories if schema else {})
     panel = dataclasses.replace(form, spacing=spacing, categories=categories)
     panel.n_past = len(encoded_names(columns.past, categories))
+    if columns.words and columns.values != ["y"]:
+        panel.notes = [f"not numbers, so not forecast: {checks.listing(columns.words)}"]
     if spacing:
         panel.closed = regularity.closed_days(spacing, survey.dates).tolist()
     table = _Table(survey, panel, to_the_end=bool(absent))
@@ -164,7 +166,7 @@ class _Table:
             self.numbers[:, n_values:] /= np.maximum(self.summed, 1)
             early, late = survey.periods.cut_short()
             first, last = first + early, last - late
-            panel.notes = ["its last period is not complete, and so is forecast"] * late
+            panel.notes += ["its last period is not complete, and so is forecast"] * late
         dates = [None] * len(self.names)
         if panel.spacing:
             which, distinct = pd.factorize(survey.firsts)

@@ -11,7 +11,7 @@ from keras_gen.series.spacing import BUSINESS_MONTHS, DAY, SECOND, Spacing, seco
 
 # What a date costs, where two neighbours that are one step apart earn 1
 OFF_GRID, MOVED = 3.0, 0.1
-MOST_CHANCE = 0.01  # that a day or an hour has no rows though it is open
+MOST_CHANCE = 0.01  # that any day or hour has no rows though it is open
 LEAST_WEEKS = 3  # to call a day of the week closed, unless it is the weekend
 SHUT_WEEKS = 8  # to call one closed that was open before
 MOST_CLOSED = 0.1  # of the opening days; more days without rows are not holidays
@@ -79,7 +79,7 @@ def with_opening(spacing: Spacing, dates: pd.Index) -> Spacing:
     def never(places: Any, least: Any) -> pd.Index:
         """Places that were passed at least so often, and always missed by more than chance."""
         passed = seen.groupby(places).agg(["any", "size"])
-        unlikely = (1 - density) ** passed["size"] < MOST_CHANCE
+        unlikely = (len(passed) - 1) * (1 - density) ** passed["size"] < MOST_CHANCE
         return passed.index[~passed["any"] & unlikely & (passed["size"] >= least)]
 
     whole_day, weekend = DAY // length, never(slots // 86_400 >= 5, 2 * DAY // length)
@@ -102,9 +102,9 @@ def with_shut_steps(spacing: Spacing, dates: pd.Index) -> Spacing:
     seen = seen.loc[seen.index.intersection(spacing.open)] if spacing.open else seen
     if seen["size"].min() < LEAST_WEEKS:
         return spacing
-    shut = seen.index[seen["mean"] == 0]
-    if seen["mean"].drop(shut).mean() < LEAST_DENSITY:
-        shut = shut[:0]
+    density = seen["mean"][seen["mean"] > 0].mean()
+    unlikely = len(seen) * (1 - density) ** seen["size"] < MOST_CHANCE
+    shut = seen.index[(seen["mean"] == 0) & unlikely & (density >= LEAST_DENSITY)]
     lasts = pd.Series(stamps(local)).groupby(seconds_of_week(local)).max()
     lasts = lasts.reindex(shut, fill_value=np.iinfo("int64").min)
     return dataclasses.replace(spacing, shut=tuple(zip(shut.tolist(), lasts.tolist())))

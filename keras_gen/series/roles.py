@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ class Columns:
     static: list
     keywords: dict[str, Any]  # as they were given or found, for later data
     indexed: bool = False  # whether the index holds the times
+    words: list = field(default_factory=list)  # those that would be series, if they were numbers
 
     @property
     def wide(self) -> bool:
@@ -131,7 +132,8 @@ def find_columns(frame: pd.DataFrame, keywords: dict[str, Any], known: Collectio
     if not values:
         values = [n for n in free if n not in columns.covariates and not _is_clock(frame, n)]
         numbers = [name for name in values if is_numeric(frame[name])]
-        values = numbers or values if time or indexed else values
+        if numbers and (time or indexed):
+            values, columns.words = numbers, [name for name in values if name not in numbers]
         is_long = columns.ids or time == ["ds"]
         columns.values = ["y"] if "y" in values and is_long else values
     if not columns.values or (columns.wide and columns.ids):

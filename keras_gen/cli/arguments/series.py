@@ -1,6 +1,7 @@
 """The options of the commands on time series."""
 
 import argparse
+import re
 from typing import Any
 
 from keras_gen.cli.arguments.shared import TABLE, add_command, add_output, add_reading
@@ -41,10 +42,11 @@ def _add_series(parser: argparse.ArgumentParser) -> None:
 
 
 class _Columns(argparse.Action):
-    """Names may follow one another, or each have its own flag. One alone is no list."""
+    """Names follow one another, with or without commas, or each has its own flag."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
         earlier = getattr(namespace, self.dest) or []
+        values = [name for value in values for name in re.split(r",(?! )", value)]
         names = [*([earlier] if isinstance(earlier, str) else earlier), *values]
         setattr(namespace, self.dest, names[0] if len(names) == 1 else names)
 
