@@ -14,7 +14,7 @@ from keras_gen.seeds import generator
 from keras_gen.series.forecast import Forecast, labels
 from keras_gen.series.future import Future
 from keras_gen.series.inputs import TIMING
-from keras_gen.series.panel import Packed, Panel
+from keras_gen.series.panel import Panel
 
 LEVELS = np.arange(1, 10) / 10
 COVERAGE = 0.8  # between the first and the last level
@@ -159,7 +159,7 @@ def _after(
 ) -> tuple[np.ndarray, Future]:
     values, known = (
         np.take_along_axis(rows.windows(which, stops, steps.max() + 1), steps[..., None], axis=1)
-        for rows in (panel.packed, Packed.of([series.covariates for series in panel.series]))
+        for rows in (panel.packed, panel.covariates)
     )
     return values[..., : values.shape[2] - panel.n_past], Future(known)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from keras_gen.series.masked import mean, tail
+from keras_gen.series.masked import by_place, mean
 from keras_gen.series.panel import Panel
 
 PAST, HALF_LIFE = 256, 64  # dates that count
@@ -113,11 +113,8 @@ def _errors(values: np.ndarray, season: int) -> np.ndarray:
 
 def _without_season(x: np.ndarray, season: int) -> np.ndarray:
     """Less the mean changes at each place in the season, where two seasons show them."""
-    changes, length = np.diff(x), -(-x.shape[2] // season) * season
-    changes, known = (
-        tail(a, length).reshape(*x.shape[:2], -1, season).mT
-        for a in (np.nan_to_num(changes), np.isfinite(changes))
-    )
+    changes = np.diff(x, prepend=np.nan)
+    changes, known = (by_place(a, season) for a in (np.nan_to_num(changes), np.isfinite(changes)))
     usual = mean(changes, known)[..., 0] * (known.sum(axis=(2, 3)) >= 2 * season)[..., None]
     pattern = np.cumsum(usual - usual.mean(axis=2, keepdims=True), axis=2)
-    return x - np.tile(pattern, length // season)[..., -x.shape[2] :]
+    return x - np.tile(pattern, changes.shape[3])[..., -x.shape[2] :]

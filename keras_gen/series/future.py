@@ -8,7 +8,7 @@ import pandas as pd
 
 from keras_gen import checks
 from keras_gen.series import encoding, roles
-from keras_gen.series.inputs import one_per_series
+from keras_gen.series.inputs import as_rows, one_per_series
 from keras_gen.series.panel import Panel
 from keras_gen.series.periods import Periods
 from keras_gen.series.static import by_position
@@ -44,9 +44,7 @@ def line_up(future: Any, panel: Panel, horizon: int) -> Future:
     else:
         separate = one_per_series(future, panel.many)
         parts = by_position(panel, future, "future") if separate else [future] * len(panel.series)
-        parts = [np.atleast_1d(checks.numeric("future", part)) for part in parts]
-        parts = [part[:, None] if part.ndim == 1 else part for part in parts]
-        values = _stacked(parts, panel, horizon)
+        values = _stacked([as_rows("future", part) for part in parts], panel, horizon)
     if panel.spacing and panel.spacing.effect_names:
         dates = panel.dates_ahead(horizon)
         effects = {key: panel.spacing.effects(d) for key, d in {d[0]: d for d in dates}.items()}

@@ -82,7 +82,7 @@ def _with_columns(frame: pd.DataFrame, columns: Columns, key: str, more: Any) ->
         and are_names(list(more))
         and not more.columns.isin(frame.columns).any()
     )
-    more = pd.DataFrame(more if isinstance(more, pd.DataFrame | pd.Series) else _rows(key, more))
+    more = pd.DataFrame(more if isinstance(more, pd.DataFrame | pd.Series) else as_rows(key, more))
     if len(more) != len(frame):
         raise ValueError(f"{key} has {len(more)} rows, but the data has {len(frame)}.")
     names = list(more) if named else [f"{key} {i}" for i in range(more.shape[1])]
@@ -92,7 +92,7 @@ def _with_columns(frame: pd.DataFrame, columns: Columns, key: str, more: Any) ->
     return frame.assign(**{name: more.iloc[:, i].array for i, name in enumerate(names)})
 
 
-def _rows(name: str, values: Any) -> np.ndarray:
+def as_rows(name: str, values: Any) -> np.ndarray:
     array = np.atleast_1d(checks.numeric(name, values))
     return array[:, None] if array.ndim == 1 else array
 
@@ -143,9 +143,9 @@ def _from_arrays(data: Any, given: dict[str, Any], schema: Schema | None) -> Pan
         )
     for index, series in enumerate(panel.series):
         if "covariates" in known:
-            series.covariates = _rows("covariates", known["covariates"][index])
+            series.covariates = as_rows("covariates", known["covariates"][index])
         if "past_covariates" in known:
-            past = _rows("past_covariates", known["past_covariates"][index])
+            past = as_rows("past_covariates", known["past_covariates"][index])
             series.values, panel.n_past = np.hstack([series.values, past]), past.shape[1]
     return panel
 
@@ -162,7 +162,7 @@ def _through_table(
         frame[-1], columns.ids = np.repeat(range(len(panel.series)), panel.lengths), [-1]
     for key, each in known.items():
         tables = [
-            pd.DataFrame(x if isinstance(x, pd.DataFrame | pd.Series) else _rows(key, x))
+            pd.DataFrame(x if isinstance(x, pd.DataFrame | pd.Series) else as_rows(key, x))
             for x in each
         ]
         frame = _with_columns(frame, columns, key, pd.concat(tables))

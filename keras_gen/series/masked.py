@@ -45,6 +45,11 @@ def tail(values: np.ndarray, length: int, mode: str = "constant") -> np.ndarray:
     return np.pad(values, [*[(0, 0)] * (values.ndim - 1), (missing, 0)], mode)  # type: ignore[call-overload]
 
 
+def by_place(x: np.ndarray, season: int) -> np.ndarray:
+    """`(..., season, cycles)` from `(..., time)`, padded in front with zeros."""
+    return tail(x, -(-x.shape[-1] // season) * season).reshape(*x.shape[:-1], -1, season).mT
+
+
 def continued(profile: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """`(rows, period, ...)` at `steps` after the origin, which may lie before it too."""
     return profile[np.arange(len(profile))[:, None], (steps - 1) % profile.shape[1]]

@@ -128,6 +128,10 @@ class Panel:
         return Packed.of([series.values for series in self.series])
 
     @functools.cached_property
+    def covariates(self) -> "Packed":
+        return Packed.of([series.covariates for series in self.series])
+
+    @functools.cached_property
     def weights(self) -> "Packed | None":
         parts = [series.weights for series in self.series if series.weights is not None]
         return Packed.of(parts) if parts else None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_gen.series.linear.least_squares import Design
-from keras_gen.series.panel import Packed, Panel
+from keras_gen.series.panel import Panel
 from keras_gen.series.windows import WindowDataset
 from keras_gen.training.batches import Batch
 
@@ -38,7 +38,7 @@ def bind(dataset: WindowDataset, panel: Panel, design: Design) -> WindowDataset:
     if length <= order:
         raise ValueError(f"Windows of length {length} are too short for order {order}.")
     values = panel.packed
-    covariates = Packed.of([series.covariates for series in panel.series])
+    covariates = panel.covariates
     centres, scales = (part[:, None] for part in design.units(panel))
 
     def encode(which: np.ndarray, starts: np.ndarray, _: Any) -> Batch:

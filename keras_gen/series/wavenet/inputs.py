@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from keras_gen.series.masked import mean, tail
-from keras_gen.series.panel import Packed, Panel, Schema
+from keras_gen.series.panel import Panel, Schema
 from keras_gen.series.wavenet.context import LARGEST, Context, Periods, context_length, periods_of
 from keras_gen.series.wavenet.units import Units
 
@@ -135,7 +135,7 @@ class Histories:
     def __init__(self, setting: Setting, panel: Panel, as_counts: bool) -> None:
         self.setting, self.panel, self.as_counts = setting, panel, as_counts
         self.values, self.channels = panel.packed, panel.schema.n_channels
-        self.covariates = Packed.of([series.covariates for series in panel.series])
+        self.covariates = panel.covariates
 
     def until(
         self, which: np.ndarray, stops: np.ndarray, horizon: int, hidden: np.ndarray | None = None

@@ -5,7 +5,7 @@ Quantiles alone would blur both, and so give small counts a wrong mean.
 
 import numpy as np
 
-from keras_gen.series.masked import continued, fading, mean, tail
+from keras_gen.series.masked import by_place, continued, fading, mean
 from keras_gen.series.wavenet.units import Units
 
 HALF_LIVES = (np.inf, 32, 8, 2)  # in steps
@@ -37,16 +37,11 @@ class Intermittence:
         return continued(self._table, steps).reshape(*steps.shape, -1)
 
 
-def _by_place(x: np.ndarray, season: int) -> np.ndarray:
-    """`(..., season, cycles)` from `(..., time)`."""
-    return tail(x, -(-x.shape[-1] // season) * season).reshape(*x.shape[:-1], -1, season).mT
-
-
 def _log_ratios(parts: np.ndarray, season: int) -> np.ndarray:
     """`(rows, season, estimates)`, from a numerator and a denominator `(2, rows, time)`."""
-    lately, places = parts @ fading(parts.shape[2], HALF_LIVES), _by_place(parts, season)
-    by_place = places @ np.array(DECAYS) ** np.arange(places.shape[3])[::-1, None]
-    sums = np.concatenate([np.repeat(lately[:, :, None], season, axis=2), by_place], axis=3)
+    lately, places = parts @ fading(parts.shape[2], HALF_LIVES), by_place(parts, season)
+    seasonal = places @ np.array(DECAYS) ** np.arange(places.shape[3])[::-1, None]
+    sums = np.concatenate([np.repeat(lately[:, :, None], season, axis=2), seasonal], axis=3)
     # Each starts from about one more value, which is like all of them together.
     usual = sums[..., :1] + np.array([0.25, 0.5])[:, None, None, None]
     sums = sums + usual / np.maximum(2 * usual[1], usual.sum(axis=0) / 4)
@@ -58,8 +53,8 @@ def _log_ratios(parts: np.ndarray, season: int) -> np.ndarray:
 
 def _seasonal_share(x: np.ndarray, season: int) -> np.ndarray:
     """`(rows, 1)`: how much of the differences between the places of a season is not chance."""
-    known = _by_place(np.isfinite(x), season)
-    roots = _by_place(
+    known = by_place(np.isfinite(x), season)
+    roots = by_place(
         np.sqrt(np.nan_to_num(x / np.fmax.reduce(x, axis=1, keepdims=True).clip(1e-300))), season
     )
     means, counts = mean(roots, known), known.sum(axis=2)
