@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_gen as kg
-from keras_gen.flows.scaling import Scaler
+from keras_gen.flows.scaling import Scaler, extremes
 from keras_gen.series.inputs import as_panel
 from keras_gen.series.linear import batches as linear
 from keras_gen.series.linear.least_squares import Design
@@ -74,7 +74,7 @@ def test_forecasts_are_equivariant_to_shift_and_scale(log_scale, shift):
 def test_the_scaler_inverts_and_knows_its_jacobian(seed, size, tails):
     rng = np.random.default_rng(seed)
     x = rng.standard_t(tails, (200, size)) @ rng.normal(size=(size, size)) + 50
-    scaler = Scaler.gaussianizing(x, max_kurtosis=12, whiten=True)
+    scaler = Scaler.of(x).bounded(extremes(x) + [[-0.1], [0.1]]).refitted(x).whitened(x)
     np.testing.assert_allclose(scaler.decode(scaler.encode(x)), x, rtol=1e-6, atol=1e-6)
     jacobian = (
         scaler.encode(x[:1] + 1e-6 * np.eye(size)) - scaler.encode(x[:1] - 1e-6 * np.eye(size))

@@ -1,8 +1,11 @@
 """Samplers for a flow to start from, in place of the Gaussian."""
 
+import math
+
 import numpy as np
 
 from keras_gen.configurable import Configurable, register
+from keras_gen.flows.arrays import flat, library
 
 
 class Base(Configurable):
@@ -33,7 +36,6 @@ class UniformBase(Base):
         return rng.uniform(self.low, self.high, shape)
 
     def log_prob(self, x: np.ndarray) -> np.ndarray:
-        inside = ((x >= self.low) & (x <= self.high)).reshape(len(x), -1)
-        return np.where(
-            inside.all(axis=1), -inside.shape[1] * np.log(self.high - self.low), -np.inf
-        )
+        xp, x = library(x), flat(x)
+        inside = xp.all(xp.logical_and(x >= self.low, x <= self.high), axis=1)
+        return xp.where(inside, -x.shape[1] * math.log(self.high - self.low), -np.inf)

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_gen.backend.compiling import Tensor
-from keras_gen.flows.scaling import flat
+from keras_gen.flows.arrays import flat
 from keras_gen.training.batches import Batch, SeededDataset
 
 
@@ -37,20 +37,20 @@ class JumpDataset(SeededDataset):
         self,
         states: np.ndarray,
         jumps: np.ndarray,
-        conditions: np.ndarray,
+        features: np.ndarray,
         batch_size: int,
         seed: int,
     ) -> None:
         super().__init__(batch_size, 500, seed)
         self.states = states
         self.jumps = jumps
-        self.conditions = conditions
+        self.features = features
 
     def draw(self, rng: np.random.Generator, step: int) -> Batch:
         rows = rng.integers(len(self.states), size=self.batch_size)
         jump = np.arange(self.batch_size) % (len(self.jumps) - 1)
         start, end = self.states[rows, jump], self.states[rows, jump + 1]
         inputs = {"x": start, "t": self.jumps[jump, None]}
-        if self.conditions.size:
-            inputs["condition"] = self.conditions[rows]
+        if self.features.size:
+            inputs["features"] = self.features[rows]
         return inputs, ((end - start).T / np.diff(self.jumps)[jump]).T

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_gen import checks
 from keras_gen.backend.compiling import Function, Tensor, compiled, to_numpy
+from keras_gen.backend.gradients import scan
 from keras_gen.backend.tiles import for_each_tile, padded, tile_size
 from keras_gen.configurable import resolve
+from keras_gen.flows.arrays import as_tensor, is_tensor, like
 from keras_gen.flows.solvers import SOLVERS, Solver
 
 _MAX_ADAPTIVE_STEPS = 2_000
@@ -35,8 +38,13 @@ class Integrator:
         tolerance: float = 1e-5,
         every_state: bool = False,
     ) -> np.ndarray:
-        """The last state, or with `every_state` all of them as `(rows, len(times), size)`."""
+        """The last state, or with `every_state` all of them as `(rows, len(times), size)`.
+
+        A tensor gives a tensor, through operations that the caller can differentiate and compile.
+        """
         solver = resolve("solver", solver, SOLVERS, Solver)
+        if is_tensor(x):
+            return self._on_tensors(x, times, like(x, *context), solver, every_state)
         if not tolerance > 0:
             raise ValueError(f"tolerance must be positive; got {tolerance!r}.")
         key = type(solver), repr(solver.get_config())
@@ -45,7 +53,7 @@ class Integrator:
         advance, size = self._steps[key], tile_size(len(x), self._row_width)
         if solver.error and not every_state:
             times = times[[0, -1]]
-        spans = np.stack([times[:-1], np.diff(times)], axis=1).astype("float32")
+        spans = _spans(times)
         states = np.empty((len(x), len(times) if every_state else 1, x.shape[1]), "float32")
         states[:, 0] = x
 
@@ -71,13 +79,29 @@ class Integrator:
             )
         return states if every_state else states[:, 0]
 
+    def _on_tensors(
+        self, x: Tensor, times: np.ndarray, context: list, solver: Solver, every_state: bool
+    ) -> Tensor:
+        if solver.error:
+            raise ValueError(
+                f"{type(solver).__name__} picks its own steps, which it cannot do on tensors. "
+                "Use a solver with fixed steps, such as 'rk4', or pass NumPy arrays."
+            )
+        step = self._step_function(solver)
+        states = scan(lambda x, span: step(x, span, *context), x, as_tensor(_spans(times)))
+        return ops.stack([x, *states], axis=1) if every_state else states[-1]
+
     def _step_function(self, solver: Solver) -> Function:
         def one_step(x: Tensor, span: Tensor, *context: Tensor) -> Tensor:
-            t = keras.ops.broadcast_to(span[0], (x.shape[0], 1))
+            t = span[0] * ops.ones_like(x[:, :1])
             x, error = solver.step(lambda x, t: self._field(x, t, *context), x, t, span[1])
             return x if error is None else (x, error)
 
         return one_step
+
+
+def _spans(times: np.ndarray) -> np.ndarray:
+    return np.stack([times[:-1], np.diff(times)], axis=1).astype("float32")
 
 
 def _adaptive(

@@ -6,8 +6,8 @@ import numpy as np
 
 from keras_gen import checks
 from keras_gen.backend.compiling import Tensor
+from keras_gen.flows.arrays import flat
 from keras_gen.flows.paths import LinearPath, Path
-from keras_gen.flows.scaling import flat
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from keras_gen.layers.heads import (
     StudentTHead,
 )
 from keras_gen.layers.residual import ResidualMLP
+from keras_gen.layers.summaries import SeriesSummary, SetSummary
 from keras_gen.layers.velocity import ConvVelocity, MLPVelocity, ResidualVelocity
 
 __all__ = [
@@ -29,6 +30,8 @@ __all__ = [
     "QuantizedHead",
     "ResidualMLP",
     "ResidualVelocity",
+    "SeriesSummary",
+    "SetSummary",
     "StudentTHead",
     "WaveNetBlock",
 ]

@@ -1,7 +1,9 @@
 """Flow matching: learn the velocity that carries a base distribution to the data."""
 
 import dataclasses
+import functools
 import math
+import operator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,30 +12,40 @@ import numpy as np
 from keras import ops
 
 from keras_gen import checks
-from keras_gen.backend.compiling import Tensor
+from keras_gen.backend.compiling import Tensor, compiled, to_numpy
+from keras_gen.backend.tiles import padded
 from keras_gen.configurable import register, resolve
 from keras_gen.flows import distillation
+from keras_gen.flows.arrays import Array, as_tensor, flat, is_tensor, library, per_row
 from keras_gen.flows.bases import Base
-from keras_gen.flows.conditions import Conditions, per_row
+from keras_gen.flows.conditions import Conditions, Inputs
+from keras_gen.flows.coordinates import Coordinates
 from keras_gen.flows.couplings import COUPLINGS, Coupling
 from keras_gen.flows.dataset import CouplingDataset, Pairing, examples
 from keras_gen.flows.density import Density, gaussian_log_prob
 from keras_gen.flows.distillation import JumpDataset
+from keras_gen.flows.exporting import Sampler
+from keras_gen.flows.gaussian import Gaussian, LinearFit
 from keras_gen.flows.integration import Integrator
 from keras_gen.flows.matching import FlowMatcher
+from keras_gen.flows.observations import by_name
 from keras_gen.flows.paths import PATHS, Path, along_batch
-from keras_gen.flows.scaling import Scaler, flat, representative_rows
+from keras_gen.flows.scaling import Scaler, extremes, representative_rows
+from keras_gen.flows.simulation import SimulationDataset, from_stream
 from keras_gen.flows.solvers import Solver
+from keras_gen.flows.support import STRAY_SHARE, Support, checked_bounds
 from keras_gen.layers import ConvVelocity, MLPVelocity, ResidualVelocity
+from keras_gen.layers.encoder import ConditionEncoder
 from keras_gen.layers.fourier import features_at, significant_frequencies
+from keras_gen.layers.summaries import SUMMARIES, Summary
 from keras_gen.layers.velocity import image_shape, velocity_inputs, velocity_shapes
 from keras_gen.models.base import GenerativeModel
 from keras_gen.seeds import Seed, generator
 from keras_gen.training.plan import Job, Plan, Selection, epoch_length
 from keras_gen.training.rows import hold_out
+from keras_gen.training.streams import Stream
 
 # Scaling
-MAX_KURTOSIS = 12.0  # heavier tails are compressed, or a few rows would set the scale
 ROWS_TO_WHITEN = 3  # per dimension: with fewer, the correlations are mostly noise
 MAX_SHIFT = 5.0  # in spreads: a later fit does not reach data that lies further off
 # The network
@@ -43,8 +55,21 @@ FIXED_SIZES = {"mlp": (64, 8), "conv": (24, 3)}  # the classic recipe's; enough 
 NARROW_UP_TO = 4  # inputs, for which 64 units do; more get 128
 WIDE_FROM = 200_000  # rows, which can pay for twice the units
 CONDITION_DROPOUT = 0.1  # enough to learn the unconditional field that guidance needs
+# Given a vector, a set or a series
+GAUSSIANS_UP_TO = 32  # dimensions: a Gaussian's parameters grow with their square
+GAUSSIAN_UNITS, WIDE_GAUSSIANS_FROM = 64, 50_000  # rows; on fewer, a wider network overfits
+GAUSSIAN_STEPS, GAUSSIAN_LEARNING_RATE = 2, 0.01  # times as many
+GAUSSIAN_WEIGHT = 0.25  # of its likelihood in the loss; more, and modes are learned late
+# Nats for each squared weight, shared among all rows. So it fades as they grow in number, and it
+# holds back only the weights that the likelihood does not need.
+ENCODER_PRIOR, FIELD_PRIOR = 40.0, 10.0
+FRESH_ROWS = 20_000  # as many as which a simulator counts, for the budget
+REGRESSION_ROWS, TEMPERING_ROWS = 10_000, 1000  # at most; more would change little
+MODE_FREQUENCIES = (2.0, 4.0, 8.0)  # along each axis; without them, a second mode may never be found
+MOST_ERROR = 8.0  # in spreads: the flow is not taught by rows that its Gaussian misses by more
 # Training
 BATCH_SIZE, CONV_BATCH_SIZE = 512, 64  # an image costs many times what a point does
+VECTOR_BATCH_SIZE, SUMMARY_BATCH_SIZE = 256, 128  # more steps pay better than larger ones
 REFERENCE_SIZE = 256  # rows over which a target is averaged; the cost grows with it
 STEPS_PER_ROOT_ROW, LEAST_STEPS, MOST_STEPS = 52, 1000, 30_000  # more rows support finer detail
 CONDITIONAL_STEPS = 3  # times as many: there is a distribution for each condition
@@ -77,6 +102,11 @@ class FlowState:
     starts_from_data: bool = False
     jumps: list[float] = field(default_factory=list)  # a distilled flow's times, from 0 to 1
     exact_sine: bool = False  # not in files of formats 1 and 2
+    support: Support = field(default_factory=Support)
+    columns: list[str] | None = None
+    gaussians: LinearFit | None = None  # if there is one for each condition: where they start
+    encoder_units: int = GAUSSIAN_UNITS
+    temperature: float = 1.0  # the spread of the Gaussian base
 
     @property
     def size(self) -> int:
@@ -110,6 +140,7 @@ class FlowMatching(GenerativeModel[FlowState]):
     data_keywords = ("condition", "label", "x_0", "sample_weight")
     dataset_type = (CouplingDataset, JumpDataset)
     field: keras.Layer
+    encoder: ConditionEncoder | None
 
     def __init__(
         self,
@@ -123,9 +154,13 @@ class FlowMatching(GenerativeModel[FlowState]):
         time_sampling: str = "auto",
         condition_dropout: float | None = None,
         seed: int | None = None,
+        bounds: Any = "auto",
+        summary: str | keras.Layer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(seed, **kwargs)
+        if not isinstance(summary, keras.Layer | None):
+            checks.option("summary", summary, SUMMARIES)
         if not isinstance(network, keras.Layer):
             checks.option("network", network, ("residual", "mlp", "conv"))
         if not isinstance(base, Base | None):
@@ -146,16 +181,27 @@ class FlowMatching(GenerativeModel[FlowState]):
             "time_sampling", time_sampling, ("auto", "uniform", "late")
         )
         self.condition_dropout = condition_dropout
+        self.bounds = checked_bounds(bounds)
+        self.summary_network = summary
 
     def arguments(self, **renamed: Any) -> dict[str, Any]:
-        return super().arguments(path=self.probability_path)  # Keras owns `path`
+        # Keras owns the attributes `path` and `summary`.
+        return super().arguments(path=self.probability_path, summary=self.summary_network)
 
     # What is learned from the data
+
+    def _gathered(self, x: Any, most_parts: int | None) -> Any:
+        x = super()._gathered(x, most_parts)
+        return from_stream(x, most_parts, self.seed) if isinstance(x, Stream) and x.has_pairs else x
 
     def prepare(self, x: Any, **keywords: Any) -> Any:
         if isinstance(x, self.dataset_type):
             return x
-        return CouplingDataset(x, self._batch_size, seed=self.seed, **keywords)
+        if not callable(x):
+            return CouplingDataset(x, seed=self.seed, **keywords)
+        if keywords:
+            raise ValueError(f"A simulator gives all of the data; got {checks.listing(keywords)}.")
+        return SimulationDataset(x, seed=self.seed)
 
     def prepare_validation(self, validation_data: Any, data: Any) -> Any:
         """x, or a tuple of x and what `fit` got as condition, label and x_0."""
@@ -172,42 +218,80 @@ class FlowMatching(GenerativeModel[FlowState]):
         data = self.prepare(x, **keywords)
         if data.x_0 is not None and self.base is not None:
             raise ValueError("A flow starts from base= or from x_0=, not from both.")
-        shape, scaler, conditions = data.x.shape[1:], self._scaler(data), self._conditions(data)
-        size, frequencies = math.prod(shape), None
+        shape, size, conditions = data.x.shape[1:], data.x[0].size, self._conditions(data)
+        is_plain = self.standardize and self.base is None and data.x_0 is None
+        support = Support.learn(
+            data.x, self.bounds, is_plain and len(shape) == 1 and self.network != "conv"
+        )
+        is_plain &= self.network == "residual" and type(self.coupling) is Coupling
+        has_gaussians = is_plain and data.condition is not None and size <= GAUSSIANS_UP_TO
+        scaler, frequencies, gaussians = self._scaler(data, support, has_gaussians), None, None
+        if has_gaussians:
+            box, scaler = scaler.box, dataclasses.replace(scaler, box=None)
+            pairing = Pairing(scaler, conditions, support=support, has_gaussians=True)
+            z, inputs = data.paired_by(pairing).some_rows(REGRESSION_ROWS)
+            gaussians = LinearFit.of(z, inputs["condition"], box)
         # Frequencies come from the marginal, which says little about the shape given a vector.
         if self.network == "residual" and size <= LOW_DIMENSION and data.condition is None:
-            z = scaler.encode(representative_rows(data.x))
-            frequencies = significant_frequencies(z, N_FREQUENCIES)
-        sizes = self._network_size(size, conditions.width, data.n_rows)
-        from_data = data.x_0 is not None
+            rows = support.dequantized(representative_rows(data.x), generator(0))
+            frequencies = significant_frequencies(scaler.encode(rows), N_FREQUENCIES)
+        if has_gaussians and size <= LOW_DIMENSION:
+            frequencies = np.kron(np.eye(size), MODE_FREQUENCIES)
+        n_rows = WIDE_GAUSSIANS_FROM if isinstance(data, SimulationDataset) else data.n_rows
+        wide = GAUSSIAN_UNITS * (1 + (n_rows >= WIDE_GAUSSIANS_FROM))
+        units, layers = self._network_size(size, conditions.width, n_rows)
+        if has_gaussians:
+            units, layers = self.n_units or max(GAUSSIAN_UNITS, 4 * size), self.n_layers or 3
+        state = FlowState(
+            shape, scaler, conditions, units, layers, frequencies, data.x_0 is not None
+        )
         self.restart(
-            FlowState(shape, scaler, conditions, *sizes, frequencies, from_data, exact_sine=True)
+            dataclasses.replace(
+                state,
+                exact_sine=True,
+                support=support,
+                columns=data.columns,
+                gaussians=gaussians,
+                encoder_units=self.n_units or wide,
+            )
         )
 
-    def _scaler(self, data: CouplingDataset) -> Scaler:
+    def _scaler(self, data: CouplingDataset, support: Support, has_gaussians: bool) -> Scaler:
         x, starts, shape = data.x, data.x_0, data.x.shape[1:]
-        if not self.standardize:
-            return Scaler.identity(math.prod(shape))
+        bounds = np.array([support.low, support.high])
         if self.base is not None:
-            starts = self.base.sample(np.random.default_rng(0), (1000, *shape))
+            starts = self.base.sample(generator(0), (1000, *shape))
+        support.require("x", ends := extremes(x))
+        rows = support.dequantized(representative_rows(x), generator(0))
         if starts is not None:  # one map for both ends, so that distances between them keep meaning
-            x = np.concatenate([representative_rows(x), representative_rows(starts)])
+            support.require("the base", starts := representative_rows(starts))
+            ends = extremes(rows := np.concatenate([rows, starts]))
+        if not self.standardize:
+            return Scaler.identity(math.prod(shape)).bounded(bounds)
         ours = isinstance(self.network, str)
         if self.network == "conv" or (len(shape) > 1 and not ours):
-            return Scaler.linear(x, image_shape(shape)[-1] if len(shape) <= 3 else shape[-1])
+            channels = image_shape(shape)[-1] if len(shape) <= 3 else shape[-1]
+            return Scaler.linear(rows, ends, channels).bounded(bounds)
+        scaler = Scaler.linear(rows, ends)
         if starts is not None or type(self.coupling) is not Coupling:
-            return Scaler.linear(x)
-        return Scaler.gaussianizing(x, MAX_KURTOSIS, ours and len(x) >= ROWS_TO_WHITEN * x[0].size)
+            return scaler.bounded(bounds)
+        scaler = scaler.compressed(rows).bounded(bounds)
+        if has_gaussians:  # which do the rest
+            return scaler
+        can_whiten = ours and 1 < rows.shape[1] <= len(rows) / ROWS_TO_WHITEN
+        return scaler.refitted(rows).whitened(rows) if can_whiten else scaler.refitted(rows)
 
     def _conditions(self, data: CouplingDataset) -> Conditions:
-        scaler, dropout = None, self.condition_dropout
-        if data.condition is not None:
-            scaler = Scaler.identity(data.condition.shape[1])
-            if self.standardize:
-                scaler = Scaler.gaussianizing(data.condition, MAX_KURTOSIS, whiten=False)
+        summary, dropout = self.summary_network, self.condition_dropout
+        if summary is not None and data.condition is None:
+            raise ValueError("A summary network needs observations: pass condition= to fit.")
+        if isinstance(summary, keras.Layer):
+            summary = summary.kind if isinstance(summary, Summary) else "own"
+        if summary and type(self.coupling).match is not Coupling.match:
+            raise ValueError("With a summary network, coupling must be 'independent' or 'paired'.")
         if dropout is None:  # hiding a vector adds a flag, which a user's network would not expect
             dropout = CONDITION_DROPOUT * (isinstance(self.network, str) or data.label is not None)
-        return Conditions.learn(scaler, data.label, dropout)
+        return Conditions.learn(data.condition, data.label, dropout, self.standardize, summary)
 
     def _network_size(self, size: int, n_conditions: int, n_rows: int) -> tuple[int, int]:
         units = (64 if size + n_conditions <= NARROW_UP_TO else 128) * (1 + (n_rows >= WIDE_FROM))
@@ -219,7 +303,23 @@ class FlowMatching(GenerativeModel[FlowState]):
 
     @property
     def _batch_size(self) -> int:
-        return CONV_BATCH_SIZE if self.network == "conv" else BATCH_SIZE
+        if self.network == "conv":
+            return CONV_BATCH_SIZE
+        if self.state.conditions.summarised and not self.state.jumps:
+            return SUMMARY_BATCH_SIZE
+        return VECTOR_BATCH_SIZE if self.state.gaussians else BATCH_SIZE
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The names of the columns, if the flow was trained on a frame."""
+        return self.state.columns
+
+    @property
+    def support(self) -> np.ndarray:
+        """`(2, *shape)`: the lower and the upper bounds, given or found. Open ends are infinite."""
+        state = self.state
+        ends = [np.broadcast_to(end, state.size) for end in (state.support.low, state.support.high)]
+        return np.reshape(ends, (2, *state.shape))
 
     @property
     def matcher(self) -> FlowMatcher:
@@ -239,7 +339,8 @@ class FlowMatching(GenerativeModel[FlowState]):
     @property
     def _pairing(self) -> Pairing:
         state = self.state
-        return Pairing(state.scaler, state.conditions, self.matcher, self.coupling, self.base)
+        parts = state.scaler, state.conditions, self.matcher, self.coupling, self.base
+        return Pairing(*parts, state.support, state.columns, bool(state.gaussians))
 
     # The network
 
@@ -247,7 +348,16 @@ class FlowMatching(GenerativeModel[FlowState]):
         """Before `adapt`, from the shape of x or of a batch: a `fit` on data then builds anew."""
         if not self.has_state:
             self.set_state(self._unscaled(input_shape))
-        state = self.state
+        state, summary = self.state, self.summary_network
+        self.encoder, n_features = None, state.conditions.width
+        if state.gaussians or summary is not None:
+            if isinstance(summary, str):
+                summary = SUMMARIES[summary](seed=self.seed, dtype=self.dtype_policy)
+            parts = state.conditions, summary, state.gaussians, state.encoder_units, self.seed + 1
+            self.encoder = ConditionEncoder(*parts, dtype=self.dtype_policy)
+            n_features = self.encoder.n_features
+            if state.jumps:  # a student keeps its teacher's
+                self.encoder.trainable = False
         size: dict[str, Any] = {"n_units": state.n_units, "n_layers": state.n_layers}
         size.update(seed=self.seed, dtype=self.dtype_policy)
         if self.network == "residual":
@@ -257,18 +367,21 @@ class FlowMatching(GenerativeModel[FlowState]):
             self.field = (MLPVelocity if self.network == "mlp" else ConvVelocity)(**size)
         else:
             self.field, x = self.network, ops.zeros((2, *state.shape))
-            t, condition = ops.zeros((2, 1)), ops.zeros((2, state.conditions.width))
+            t, condition = ops.zeros((2, 1)), ops.zeros((2, n_features))
             if (shape := tuple(self.field(velocity_inputs(x, t, condition)).shape)) != x.shape:
                 raise ValueError(
                     f"The network must return the shape of x, (batch, *{state.shape}); "
                     f"it returned (batch, *{shape[1:]})."
                 )
         if not self.field.built:
-            self.field.build(velocity_shapes(state.shape, state.conditions.width))
+            self.field.build(velocity_shapes(state.shape, n_features))
 
     def _unscaled(self, input_shape: Any) -> FlowState:
-        if input_shape is None:
-            raise ValueError("To build before adapt or fit, give the shape of x: (None, *shape).")
+        if input_shape is None or self.summary_network is not None:
+            raise ValueError(
+                "To build before adapt or fit, give the shape of x: (None, *shape). A flow with a "
+                "summary network has to adapt first."
+            )
         shapes = input_shape if isinstance(input_shape, dict) else {"x": input_shape}
         shape = tuple((shapes.get("x_1") or shapes["x"])[1:])
         size, width = math.prod(shape), shapes.get("condition", (0,))[-1]
@@ -276,34 +389,68 @@ class FlowMatching(GenerativeModel[FlowState]):
         sizes = self._network_size(size, width, n_rows=0)
         return FlowState(shape, Scaler.identity(size), conditions, *sizes, exact_sine=True)
 
-    def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
+    def call(self, inputs: Inputs, training: bool = False) -> Tensor | dict[str, Tensor]:
         """The velocity at time `"t"` and at `"x"`, or between `"x_0"` and `"x_1"`.
 
-        All is in the network's units, as in `batches`. `velocity` works in yours.
+        All is in the network's units, as in `batches`. `velocity` works in yours. Where each
+        condition has its Gaussian, `"x_1"` is first standardised by that, so the result is a
+        dictionary: the `"velocity"` at `"x"`, its `"target"`, and the Gaussian's `"log_prob"`.
         """
         if not isinstance(inputs, dict):
             raise ValueError('A flow is called on a dictionary: {"x", "t"} or {"x_0", "x_1", "t"}.')
         inputs = {key: ops.cast(value, "float32") for key, value in inputs.items()}
-        t, x = inputs["t"], inputs.get("x")
-        if x is None:
-            ends = inputs["x_0"], inputs["x_1"]
-            x = self.probability_path.interpolate(*ends, t, inputs.get("noise"))
+        t, features, gaussian = inputs["t"], inputs.get("features", inputs.get("condition")), None
+        if self.encoder and "features" not in inputs:
+            features, gaussian = self._split(self.encoder(inputs, training=training))
+        if "x" in inputs:
+            return self._velocity(inputs["x"], t, features, training)
+        path, x_0, x_1, noise = (
+            self.probability_path,
+            inputs["x_0"],
+            inputs["x_1"],
+            inputs.get("noise"),
+        )
+        if not gaussian:
+            return self._velocity(path.interpolate(x_0, x_1, t, noise), t, features, training)
+        z, slopes = gaussian.encode(flat(x_1))
+        log_prob = gaussian_log_prob(z) + ops.sum(slopes, axis=1)
+        penalty = ENCODER_PRIOR * _squares(self.encoder) + FIELD_PRIOR * _squares(self.field)
+        nats = penalty * ops.mean(inputs.get("row_share", 0.0)) - ops.mean(log_prob)
+        self.add_loss(GAUSSIAN_WEIGHT * nats / self.state.size)
+        x_1 = ops.reshape(ops.stop_gradient(ops.clip(z, -MOST_ERROR, MOST_ERROR)), ops.shape(x_1))
+        x, target = path.interpolate(x_0, x_1, t, noise), path.velocity(x_0, x_1, t, noise)
+        velocity = self._velocity(x, t, features, training)
+        return {"x": x, "velocity": velocity, "target": target, "log_prob": log_prob}
+
+    def _split(self, encoded: Array) -> tuple[Array, Gaussian | None]:
+        """The encoder's output, as features and a Gaussian."""
+        if not (self.encoder and (start := self.state.gaussians)):
+            return encoded, None
+        n = self.encoder.n_parameters
+        return encoded[:, n:], Gaussian(encoded[:, :n], self.state.size, start.box)
+
+    def _velocity(self, x: Tensor, t: Tensor, features: Tensor, training: bool = False) -> Tensor:
         seen = distillation.end_of_jump(t, self.state.jumps) if self.state.jumps else t
-        output = self.field(velocity_inputs(x, seen, inputs.get("condition")), training=training)
+        output = self.field(velocity_inputs(x, seen, features), training=training)
         return self.matcher.velocity(ops.cast(output, "float32"), x, t)
 
     def compute_loss(
         self,
         x: Any = None,
         y: Tensor = None,
-        y_pred: Tensor = None,
+        y_pred: Any = None,
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
         """The mean squared error of the velocity, unless another loss was compiled."""
+        y, y_pred = _compared(y, y_pred)
         if self.loss is not None:
             return super().compute_loss(x, y, y_pred, sample_weight, training)
         return self.reduce_loss(ops.square(y_pred - ops.cast(y, "float32")), sample_weight)
+
+    def compute_metrics(self, x: Any, y: Tensor, y_pred: Any, sample_weight: Tensor = None) -> Any:
+        """Compiled metrics compare the velocity with its target."""
+        return super().compute_metrics(x, *_compared(y, y_pred), sample_weight)
 
     # Training
 
@@ -315,37 +462,68 @@ class FlowMatching(GenerativeModel[FlowState]):
             )
         if state.jumps:
             return data
+        if state.starts_from_data != (data.x_0 is not None):
+            needs = "needs" if state.starts_from_data else "was trained without"
+            raise ValueError(f"This flow {needs} x_0=, a second data set to start from.")
+        share = 0.0 if isinstance(data, SimulationDataset) else 1 / data.n_rows
+        data = data.paired_by(dataclasses.replace(self._pairing, row_share=share))
         if data.x.shape[1:] != state.shape:
             raise ValueError(
                 f"This flow models examples of shape {state.shape}; got {data.x.shape[1:]}."
             )
-        if state.starts_from_data != (data.x_0 is not None):
-            needs = "needs" if state.starts_from_data else "was trained without"
-            raise ValueError(f"This flow {needs} x_0=, a second data set to start from.")
-        return data.paired_by(self._pairing).replace(batch_size=batch_size or data.batch_size)
+        return data.replace(
+            batch_size=batch_size or (data.batch_size if data.given else self._batch_size)
+        )
 
     def plan(self, job: Job) -> Plan:
         state, rows = self.state, self.batches(job.data, job.batch_size)
         if state.jumps:
             return Plan(rows, STUDENT_STEPS, STUDENT_LEARNING_RATE)
-        state.scaler.require_fit("x", rows.x, self._scaler(rows), MAX_SHIFT)
-        if state.conditions.scaler and (own := self._conditions(rows).scaler):
-            state.conditions.scaler.require_fit("condition", rows.condition, own, MAX_SHIFT)
-        steps = default_steps(rows.n_rows) * (CONDITIONAL_STEPS if state.conditions.width else 1)
+        state.support.require("x", representative_rows(rows.x), STRAY_SHARE)
+        state.scaler.require_fit("x", rows.x, MAX_SHIFT)
+        if state.conditions.scaler and not state.conditions.summarised:
+            state.conditions.scaler.require_fit("condition", rows.condition.values, MAX_SHIFT)
+        is_fresh = isinstance(rows, SimulationDataset)
+        steps = default_steps(FRESH_ROWS if is_fresh else rows.n_rows)
+        rate = STABLE_LEARNING_RATE if self.matcher.reference_size else LEARNING_RATE
+        if state.gaussians:
+            steps *= 1 if state.conditions.summarised else GAUSSIAN_STEPS
+            rate = GAUSSIAN_LEARNING_RATE
+        elif state.conditions.width:
+            steps *= CONDITIONAL_STEPS
         if not rows.given:
             rows = rows.replace(n_batches=epoch_length(steps))
-        few = not rows.given and rows.n_rows < ROWS_PER_WEIGHT * self.count_params()
+        few = not (rows.given or is_fresh) and rows.n_rows < ROWS_PER_WEIGHT * self.count_params()
         rows, validation, watched = hold_out(rows, self.held_out(job), job.validation_split, few)
         selection = None
         if watched is not None:
             margin = 0.0 if self.matcher.gaussian_skip else None
             selection = Selection(self.loss_on(watched, self._nats), TOLERANCE, PATIENCE, margin)
-        rate = STABLE_LEARNING_RATE if self.matcher.reference_size else LEARNING_RATE
         rate *= math.sqrt(64 / state.n_units)
-        return Plan(rows, steps, rate, validation=validation, selection=selection)
+        finish = functools.partial(self._temper, watched) if state.gaussians else None
+        return Plan(rows, steps, rate, validation=validation, selection=selection, finish=finish)
 
-    def _nats(self, x: dict[str, Tensor], y: Tensor, y_pred: Tensor) -> Tensor:
-        return along_batch(self.matcher.likelihood_weights(x["t"]), y, ops) * ops.square(y_pred - y)
+    def _temper(self, held: CouplingDataset | None) -> None:
+        """A network is surer of the rows that it has seen. Widen the base to suit the others."""
+        temperature = 1.0
+        if held is not None:
+            x, inputs = held.some_rows(TEMPERING_ROWS)
+            features, gaussian = self._split(self._encode(inputs))
+            z = np.clip(gaussian.encode(x)[0], -MOST_ERROR, MOST_ERROR)
+            starts = self._integrate(z, self.time_grid()[::-1], features)
+            spread = np.abs(starts).mean() * math.sqrt(math.pi / 2)  # which outliers hardly move
+            temperature = max(float(spread) - 0.5 / math.sqrt(z.size), 1.0)  # less its noise
+        self.set_state(dataclasses.replace(self.state, temperature=temperature))
+
+    def _nats(self, x: Inputs, y: Tensor, y_pred: Any) -> Tensor:
+        """About the negative log likelihood of each value."""
+        weights = along_batch(self.matcher.likelihood_weights(x["t"]), y, ops)
+        if not isinstance(y_pred, dict):
+            return weights * ops.square(y_pred - y)
+        # The Gaussian's is known, so only what the flow gains on it has to be estimated.
+        untrained = self.matcher.velocity(0.0, y_pred["x"], x["t"])
+        own, plain = (ops.square(v - y_pred["target"]) for v in (y_pred["velocity"], untrained))
+        return weights * (own - plain) - ops.mean(y_pred["log_prob"]) / self.state.size
 
     # Sampling
 
@@ -409,7 +587,7 @@ class FlowMatching(GenerativeModel[FlowState]):
 
     def predictions(self, x: Any, **options: Any) -> np.ndarray:
         """Where the flow carries the points `x`, with one condition for all or one for each."""
-        return self._carry(x, self.time_grid(), **options)
+        return self._carry(_plain(x), self.time_grid(), **options)
 
     def run(
         self, x: Any, steps: int | None = None, solver: Any = None, **options: Any
@@ -437,10 +615,10 @@ class FlowMatching(GenerativeModel[FlowState]):
     ) -> np.ndarray:
         """dx/dt at the points `x` and the time `t`."""
         self._require_field("has no velocity")
-        z, conditions = self._encoded(x, condition, label)
-        slope = self._integrate(z, np.array([t, t + 1.0]), conditions, "euler", **options) - z
-        ahead, behind = (self.state.scaler.decode(z + side * slope) for side in (1e-3, -1e-3))
-        return ((ahead - behind) / 2e-3).reshape(len(z), *self.state.shape)
+        x, space = self._located(x, condition, label, options.get("guidance", 1.0))
+        z = space.encode(x)
+        slope = self._integrate(z, np.array([t, t + 1.0]), space.features, "euler", **options) - z
+        return self._shaped(library(z).where(space.support.outside(x), 0.0, space.rate(z, slope)))
 
     def log_prob(
         self,
@@ -461,22 +639,55 @@ class FlowMatching(GenerativeModel[FlowState]):
         `seed` fixes), or "auto": exact up to 16 dimensions.
         """
         self._require_field("has no density")
-        state, scaler = self.state, self.state.scaler
+        state = self.state
         if state.starts_from_data:
             raise ValueError("This flow has no density: it starts from a data set, which has none.")
         if self.base is not None:
             self.base.log_prob(np.zeros((1, *state.shape)))  # fail before the work
-        x = examples("x", x, state.shape)
-        (z, conditions), log_jacobian = self._encoded(x, condition, label), scaler.log_jacobian(x)
+        x, space = self._located(x, condition, label)
         density = self.cached("density", lambda: Density(self._flat_field, self, state.n_units))
-        context = [conditions] if state.conditions.width else []
-        start, change = density(
-            z, self.time_grid(steps), context, divergence, probes, seed, solver, tolerance
+        context, log_jacobian = (
+            [space.features] * bool(state.conditions.width),
+            space.log_jacobian(x),
         )
+        options = divergence, probes, seed, solver, tolerance
+        start, change = density(space.encode(x), self.time_grid(steps), context, *options)
         if self.base is None:
-            return gaussian_log_prob(start) + change + log_jacobian
-        start = scaler.decode(start).reshape(x.shape)
-        return self.base.log_prob(start) - scaler.log_jacobian(start) + change + log_jacobian
+            log_base = gaussian_log_prob(start / state.temperature)
+            return log_base - state.size * math.log(state.temperature) + change + log_jacobian
+        start = space.decode(start)
+        log_base = self.base.log_prob(self._shaped(start)) - space.log_jacobian(start)
+        return log_base + change + log_jacobian
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        *,
+        steps: int | None = None,
+        solver: str | Solver | None = None,
+        label: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """Export the sampler."""
+        state, times = self.state, self.time_grid(steps)
+
+        def sample(noise: Tensor, condition: Tensor) -> Tensor:
+            space = self._space(condition, label, as_tensors=True)[0]
+            z, space = flat(noise), space.map(lambda rows: per_row(rows, noise))
+            z = space.encode(z) if self.base or state.starts_from_data else state.temperature * z
+            return self._shaped(space.decode(self._integrate(z, times, space.features, solver)))
+
+        shapes = {"noise": state.shape}
+        if (given := state.conditions).scaler:
+            shapes["condition"] = (
+                given.summarised.shape if given.summarised else (given.vector_size,)
+            )
+        specs = [keras.InputSpec("float32", (None, *shape), name=n) for n, shape in shapes.items()]
+        sampler = Sampler(sample, [self.field, *filter(None, [self.encoder])])
+        sampler.export(filepath, format, verbose, input_signature or specs, **kwargs)
 
     def distill(
         self,
@@ -498,22 +709,24 @@ class FlowMatching(GenerativeModel[FlowState]):
         state, steps = self.state, checks.count("steps", steps, 16)
         student = self.from_config({**self.get_config(), "seed": seed, "name": None})
         rng, n = generator(student.seed), int(np.clip(TEACHER_VALUES // state.size, 8192, 400_000))
-        asked = state.conditions.query(condition, label)[0]
-        conditions = asked[rng.integers(len(asked), size=n)]
-        x_0 = self._given_starts(x_0)
+        asked = self._space(_plain(condition), label)[0]
+        chosen = rng.integers(len(asked.features), size=n)
+        space = asked.map(lambda rows: rows[chosen])
+        features, x_0 = space.features.astype("float32"), self._given_starts(x_0)
         jumps = FlowMatcher(time_power=2).time_grid(steps)
         states = distillation.states_at(
             jumps,
-            self._starts(rng, n, None if x_0 is None else rng.choice(x_0, n)),
-            lambda z, times: self._integrate(z, times, conditions),
+            self._shaped(self._starts(rng, space, None if x_0 is None else rng.choice(x_0, n))),
+            lambda z, times: self._integrate(z, times, features),
             max(TEACHER_STEPS // steps, 2),
         )
         units = state.n_units if self.network == "conv" else max(state.n_units, STUDENT_UNITS)
         student.restart(dataclasses.replace(state, n_units=units, jumps=jumps.tolist()))
-        batches = JumpDataset(
-            states, jumps, conditions, batch_size or self._batch_size, student.seed
-        )
-        student.fit(batches, **fit_arguments)
+        student.ensure_built()
+        if self.encoder:
+            student.encoder.set_weights(self.encoder.get_weights())
+        size = batch_size or student._batch_size
+        student.fit(JumpDataset(states, jumps, features, size, student.seed), **fit_arguments)
         return student
 
     def _require_field(self, lack: str) -> None:
@@ -524,25 +737,72 @@ class FlowMatching(GenerativeModel[FlowState]):
     def _given_starts(self, x_0: Any) -> np.ndarray | None:
         if x_0 is None and self.state.starts_from_data:
             raise ValueError("This flow starts from a data set: pass its points as x_0=.")
-        return None if x_0 is None else examples("x_0", x_0, self.state.shape)
+        return None if x_0 is None else self._points("x_0", _plain(x_0), inside=True)
 
-    def _starts(self, rng: np.random.Generator, n: int, x_0: np.ndarray | None) -> np.ndarray:
+    def _starts(self, rng: np.random.Generator, space: Coordinates, x_0: Any) -> np.ndarray:
         if x_0 is None:
-            return self._pairing.draw_base(rng, (n, *self.state.shape))
-        return self.state.scaler.encode(x_0)
+            draws = self._pairing.draw_base(rng, (len(space.features), *self.state.shape))
+            return self.state.temperature * flat(draws)
+        return space.encode(x_0)
 
-    def _encoded(self, x: Any, condition: Any, label: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _points(self, name: str, x: Any, inside: bool) -> Array:
+        """As flat rows."""
         state = self.state
-        z = flat(state.scaler.encode(examples("x", x, state.shape)))
-        return z, per_row(state.conditions.query(condition, label)[0], len(z))
+        x = flat(examples(name, by_name(name, x, state.columns), state.shape))
+        if inside and not is_tensor(x):
+            state.support.require(name, x)
+        return x
+
+    def _shaped(self, x: Array) -> Array:
+        return library(x).reshape(x, (-1, *x.shape[1:-1], *self.state.shape))
+
+    def _space(
+        self, condition: Any, label: Any, guidance: float = 1.0, as_tensors: bool = False
+    ) -> tuple[Coordinates, bool]:
+        """With a row for each condition asked for; and whether several were passed."""
+        state = self.state
+        inputs, many = state.conditions.query(condition, label)
+        encoded = inputs.get("condition", np.zeros((1, 0)))
+        if self.encoder and as_tensors:
+            encoded = self.encoder({key: as_tensor(value) for key, value in inputs.items()})
+        elif self.encoder:
+            encoded = self._encode(inputs)
+        features, gaussian = self._split(encoded)
+        if gaussian and guidance != 1:
+            gaussian = gaussian.guided(guidance)
+        return Coordinates(state.scaler, state.support, features, gaussian), many
+
+    def _encode(self, inputs: Inputs) -> np.ndarray:
+        names, n_rows = sorted(inputs), len(inputs["condition"])
+
+        def make() -> Any:
+            return compiled(lambda *tensors: self.encoder(dict(zip(names, tensors))), self)
+
+        encode, row_size = self.cached("encode", make), sum(x[0].size for x in inputs.values())
+        size = 1 if n_rows == 1 else int(np.clip(_CHUNK_VALUES // 8 // row_size, 1, 256))
+        parts = [
+            to_numpy(encode(*(padded(inputs[name][start : start + size], size) for name in names)))
+            for start in range(0, n_rows, size)
+        ]
+        return np.concatenate(parts, dtype="float64")[:n_rows]
+
+    def _located(
+        self, x: Any, condition: Any, label: Any, guidance: float = 1.0, inside: bool = False
+    ) -> tuple[Array, Coordinates]:
+        """Flat rows, each with its condition. They are tensors if `x` or the condition is one."""
+        x, as_tensors = self._points("x", x, inside), is_tensor(x, condition)
+        x = as_tensor(x) if as_tensors else x
+        space = self._space(condition, label, guidance, as_tensors)[0]
+        return x, space.map(lambda rows: per_row(rows, x))
 
     def _carry(
         self, x: Any, times: np.ndarray, condition: Any = None, label: Any = None, **options: Any
-    ) -> np.ndarray:
-        z, conditions = self._encoded(x, condition, label)
-        checks.result_size(*z.shape, len(times) if options.get("every_state") else 1)
-        states = self.state.scaler.decode(self._integrate(z, times, conditions, **options))
-        return states.reshape(*states.shape[:-1], *self.state.shape)
+    ) -> Array:
+        x, space = self._located(x, condition, label, options.get("guidance", 1.0), inside=True)
+        if not is_tensor(x):
+            checks.result_size(*x.shape, len(times) if options.get("every_state") else 1)
+        states = self._integrate(space.encode(x), times, space.features, **options)
+        return self._shaped(space.decode(states))
 
     def _generate(
         self,
@@ -560,37 +820,38 @@ class FlowMatching(GenerativeModel[FlowState]):
         if x_0 is not None and n not in (None, len(x_0)):
             raise ValueError(f"n is {n}, but x_0 has {len(x_0)} rows.")
         n = checks.count("n", n, checks.MAX_SAMPLES) if x_0 is None else len(x_0)
-        conditions, many = state.conditions.query(condition, label)
-        states = (len(times),) if options.get("every_state") else ()
-        checks.result_size(len(conditions), n, *states, state.size)
-        result = np.empty((len(conditions) * n, *states, state.size))
-        chunk = max(_CHUNK_VALUES // result[0].size // 4096, 1) * 4096
+        asked, many = self._space(_plain(condition), label, options.get("guidance", 1.0))
+        m, states = len(asked.features), (len(times),) if options.get("every_state") else ()
+        checks.result_size(m, n, *states, state.size)
+        result = np.empty((m * n, *states, state.size))
+        width = result[0].size * (state.size if asked.gaussian else 1) + asked.features[0].size // 4
+        chunk = max(_CHUNK_VALUES // width // 4096, 1) * 4096
         for start in range(0, len(result), chunk):
             rows = np.arange(start, min(start + chunk, len(result)))
-            z = self._starts(rng, len(rows), None if x_0 is None else x_0[rows % n])
-            ends = self._integrate(flat(z), times, conditions[rows // n], **options)
-            result[start : start + chunk] = state.scaler.decode(ends)
-        return result.reshape(*[len(conditions)] * many, n, *states, *state.shape)
+            space = asked.map(operator.itemgetter(rows // n))
+            z = self._starts(rng, space, None if x_0 is None else x_0[rows % n])
+            result[rows] = space.decode(self._integrate(z, times, space.features, **options))
+        return result.reshape(*[m] * many, n, *states, *state.shape)
 
     def _integrate(
         self,
-        z: np.ndarray,
+        z: Array,
         times: np.ndarray,
-        conditions: np.ndarray,
+        features: Array,
         solver: str | Solver | None = None,
         guidance: float = 1.0,
         **options: Any,
-    ) -> np.ndarray:
-        """Carry flat rows, in the network's units and with encoded conditions, through `times`."""
+    ) -> Array:
+        """Carry flat rows, in the network's units, through `times`."""
         state = self.state
-        context = [conditions] if state.conditions.width else []
+        context = [features] if state.conditions.width else []
         if guidance != 1:
             if not (context and state.conditions.dropout and np.isfinite(guidance)) or state.jumps:
                 raise ValueError(
                     "guidance must be a finite number, and needs a conditional flow that was "
                     "trained with condition_dropout above 0 and is not distilled."
                 )
-            context.append(np.full((len(z), 1), guidance))
+            context.append(guidance * library(z).ones_like(z[:, :1]))
         if state.jumps and solver not in (None, "euler"):
             raise ValueError(
                 f"A distilled flow makes its own jumps; it takes no solver {solver!r}."
@@ -601,11 +862,22 @@ class FlowMatching(GenerativeModel[FlowState]):
         return integrator(z, times, context, solver, **options)
 
     def _flat_field(
-        self, x: Tensor, t: Tensor, condition: Tensor = None, guidance: Tensor = None
+        self, x: Tensor, t: Tensor, features: Tensor = None, guidance: Tensor = None
     ) -> Tensor:
-        inputs = velocity_inputs(ops.reshape(x, (-1, *self.state.shape)), t, condition)
-        velocity = ops.reshape(self.call(inputs), x.shape)
+        velocity = flat(self._velocity(self._shaped(x), t, features))
         if guidance is None:
             return velocity
-        free = self._flat_field(x, t, 0 * condition)
+        free = self._flat_field(x, t, 0 * features)
         return free + guidance * (velocity - free)
+
+
+def _squares(layer: keras.Layer) -> Tensor:
+    return sum(ops.sum(ops.square(w)) for w in layer.trainable_weights if w.ndim > 1)
+
+
+def _compared(y: Tensor, y_pred: Any) -> tuple[Tensor, Tensor]:
+    return (y_pred["target"], y_pred["velocity"]) if isinstance(y_pred, dict) else (y, y_pred)
+
+
+def _plain(x: Any) -> Any:
+    return to_numpy(x) if is_tensor(x) else x

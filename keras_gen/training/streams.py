@@ -37,6 +37,11 @@ class Stream:
         return isinstance(self.first, Mapping) or (self._is_wrapped and len(self.first) > 1)
 
     @property
+    def has_pairs(self) -> bool:
+        """Whether the items are two arrays, where a batch would start with a dictionary."""
+        return self._is_wrapped and len(self.first) == 2 and not isinstance(self.first[0], Mapping)
+
+    @property
     def _is_wrapped(self) -> bool:
         """A torch loader gives lists where others give tuples."""
         return isinstance(self.first, list if hasattr(self.items, "batch_sampler") else tuple)
@@ -45,8 +50,9 @@ class Stream:
         """The first `most` items, which are pieces of plain data."""
         parts, size = [], 0
         for part in itertools.islice(self.items, most):
-            parts.append(part := part[0] if self._is_wrapped else part)
-            if (size := size + math.prod(np.shape(part))) > _MOST_VALUES:
+            parts.append(part := part[0] if self._is_wrapped and not self.has_pairs else part)
+            pieces = [part[0], *part[1]] if self.has_pairs else [part]
+            if (size := size + sum(math.prod(np.shape(x)) for x in pieces)) > _MOST_VALUES:
                 raise ValueError(
                     f"The generator gave over {_MOST_VALUES:,} values. If it is endless, pass "
                     "steps_per_epoch; if not, write the data to a file and pass its path."
