@@ -126,7 +126,8 @@ class Spacing:
             )
         n_days = _DAYS_AND_SLACK.get(self.unit, _MONTH_DAYS_AND_SLACK)[0]
         grid = self.grid(first, 7 * n_days * units.max(initial=0) // (len(self.open) or 7))
-        dates = grid[grid.get_indexer([self.local(first)], "nearest")[0] + units]
+        start = pd.DatetimeIndex([self.local(first)]).as_unit("us")  # pandas 2 would take ns
+        dates = grid[grid.get_indexer(start, "nearest")[0] + units]
         clock = first.tz_convert("UTC") if self.utc and first.tz else first
         dates = dates + (clock.tz_localize(None) - self.local(first)).as_unit("us")
         dates = dates.tz_localize(clock.tz, np.ones(len(dates), bool), "shift_forward")
