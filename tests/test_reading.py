@@ -114,6 +114,16 @@ def test_a_file_without_a_header_loses_no_row(read):
         ('a,b\n"1,234",x\n"2,500",y\n', "'1,234'.*--decimal", {"decimal": "."}, 1234),
         ("a;b\n1.234;x\n2.500;y\n", "'1.234'.*--decimal", {"decimal": ","}, 1234),
         ("v\n1,5\n2,25\n3,1\n", "--delimiter", {"delimiter": ";"}, 1.5),
+        ("1,5\n2,25\n3,1\n", "'1,5' could be one cell", {"delimiter": "none"}, 1.5),
+        ("1,5\n2,25\n3,1\n", "--delimiter ,", {"delimiter": ","}, 1),
+        ("$1,234.50\n$2,500\n", "--delimiter none", {"delimiter": "none"}, 1234.5),
+        ("Jan 5, 2020\nJan 6, 2020\n", "--delimiter none", {"delimiter": "none"}, T("2020-01-05")),
+        (
+            "Lee, Al\nYu, Bo\n",
+            "--delimiter none",
+            {"delimiter": "none", "header": False},
+            "Lee, Al",
+        ),
         ("tags\na;b\nc;d\n", "--delimiter none", {"delimiter": "none"}, "a;b"),
         ("tags\na|b|c\nd|e|f\n", "--delimiter none", {"delimiter": "none"}, "a|b|c"),
         ("name\nLee, Al\nYu, Bo\n", "--delimiter none", {"delimiter": "none"}, "Lee, Al"),
@@ -305,6 +315,37 @@ def test_the_end_of_a_long_file_counts_like_its_start(read, last, outcome):
         table = read(content)
         assert len(table) == 5001 and table.iloc[-1].tolist() == outcome
         table.iloc[0, 0] = 1.0  # Arrow's own memory is read-only
+
+
+@pytest.mark.parametrize(
+    ("last", "outcome"),
+    [
+        ("0.5,2020-02-03,False", [0.5, T("2020-02-03"), False]),
+        ("0.5,13 Jan 2020,False", [0.5, T("2020-01-13"), False]),
+        ("NA,NA,NA", [None] * 3),
+        ("inf,2020-02-03,False", "finite numbers, but line 60002 has 'inf'"),
+        ("0.5,2020-02-30,False", "dates, but line 60002"),
+        ('0.5,2020-02-03,"Fal"se', "line 60002 opens a quotation mark"),
+    ],
+)
+def test_plain_values_may_give_way_to_others_in_a_later_block(read, last, outcome):
+    content = "x,day,paid,w\n" + '0.125,2020-01-13,True,"a, b"\n' * 60_000 + last + ",c\n"
+    if isinstance(outcome, str):
+        with pytest.raises(ValueError, match=outcome):
+            read(content)
+    else:
+        assert as_lists(read(content)[-2:]) == {
+            name: [first, value]
+            for name, first, value in zip(
+                ["x", "day", "paid", "w"], [0.125, T("2020-01-13"), True, "a, b"], [*outcome, "c"]
+            )
+        }
+
+
+def test_a_wide_table_keeps_its_order_and_gaps(read):
+    table = read("c,a,b\n0.125,,-1.5\n0.375,0.625,-2.5\n")
+    assert as_lists(table) == {"c": [0.125, 0.375], "a": [None, 0.625], "b": [-1.5, -2.5]}
+    table.iloc[0, 0] = 1.0
 
 
 @pytest.mark.parametrize("row", ['"a\nb\nc\nd"', '0.125,"a\n0.5,b\n0.5,c"'])

@@ -68,8 +68,10 @@ def test_a_frame_reads_back_equal_or_is_refused(tmp_path, name):
         WRITERS[name](table, tmp_path / name)
         try:
             back = kg.read_table(tmp_path / name)
-        except ValueError:
-            return equal.append(False)
+        except ValueError as error:
+            if "--decimal" not in str(error):
+                return equal.append(False)
+            back = kg.read_table(tmp_path / name, decimal="," if "german" in name else ".")
         assert as_lists(back) == as_lists(table)
         equal.append(True)
 

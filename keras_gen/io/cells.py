@@ -1,6 +1,7 @@
 """A column of text in Arrow, and the way from Arrow to pandas."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -38,6 +39,12 @@ class Cells:
     def require(self, holds: str, cells: Array, fine: Array) -> None:
         if (row := pc.index(fine, False).as_py()) >= 0:
             self.refuse(holds, cells[row].as_py())
+
+
+def in_threads(function: Callable, items: Iterable) -> list:
+    """Like `map`, for work in Arrow or NumPy, which release the interpreter's lock."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(function, items))
 
 
 def distinct(values: Array) -> Array:
@@ -84,9 +91,13 @@ _NULLABLE = {pa.bool_(): pd.BooleanDtype()} | {
 
 def to_frame(columns: list[Array], names: list) -> pd.DataFrame:
     """In pandas' usual types; whole numbers and booleans with gaps stay exact."""
+    if len(columns) > len(columns[0]) and all(c.type == pa.float64() for c in columns):
+        # Arrow would spend more on each of these short columns than on its values.
+        values = np.array([column.to_numpy(zero_copy_only=False) for column in columns])
+        return pd.DataFrame(values.T, columns=names, copy=False)
     table = pa.table(columns, [str(place) for place in range(len(columns))])
     gappy = [str(i) for i, c in enumerate(columns) if c.null_count and c.type in _NULLABLE]
-    frame = table.drop_columns(gappy).to_pandas()
+    frame = (table.drop_columns(gappy) if gappy else table).to_pandas()
     if gappy:
         exact = table.select(gappy).to_pandas(types_mapper=_NULLABLE.get)
         frame = pd.concat([frame, exact], axis=1)[table.column_names]

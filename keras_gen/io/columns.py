@@ -82,11 +82,16 @@ def as_times(column: pd.Series) -> pd.Index:
     return pd.DatetimeIndex(column) if column.dtype.kind == "M" else times_of_numbers(column)
 
 
+def may_change(name: str, column: Array) -> bool:
+    """Whether `convert` has anything to decide."""
+    return column.type == pa.string() or bool(_NAMED_DATE.search(name))
+
+
 def convert(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:
     """`kind` overrides what is inferred; `order` is that of day, month and year."""
     if (values := _plain(cells, kind, marks)) is None:
         values = _tidied(cells, kind, marks, order)
-    if kind is None and values.type in _NUMERIC and _NAMED_DATE.search(str(cells.name)):
+    if kind is None and _NAMED_DATE.search(str(cells.name)) and values.type in _NUMERIC:
         numbers = values.to_pandas()
         return pa.array(dates_of_numbers(numbers)) if are_serials(numbers) else values
     return values
@@ -94,8 +99,7 @@ def convert(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> 
 
 def _plain(cells: Cells, kind: str | None, marks: Marks) -> Array | None:
     """What Arrow reads in every cell. Most columns need no sample and no search for gaps."""
-    if (text := cells.text).type == pa.float64():
-        cells.require("finite numbers", text, pc.invert(pc.is_inf(text)))
+    if (text := cells.text).type != pa.string():
         return text
     if kind in (None, "number", "integer") and (numbers := plain_numbers(text, marks)) is not None:
         return None if kind is None and are_codes(text) else numbers

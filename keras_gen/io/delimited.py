@@ -11,15 +11,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from keras_gen.io import grid
+from keras_gen.io.cells import in_threads, some
 from keras_gen.io.columns import kind_of_cell
-from keras_gen.io.numbers import are_fractions
 
 _START = 2**16  # bytes
+_BLOCK = 2**20
 _NO_DELIMITER = "\x1f"
+# What can be read in one way only, a cell to a line. Of the numbers, one has to be a fraction that
+# is no version and has no thousands. Whole numbers are missing here, since Arrow reads 007 as 7.
+_PLAIN = {
+    re.compile(
+        r"(?=[\s\S]*?(?:\.(?:0\d\n|\d{4})|\b0\.\d{3}|-\d+\.\d\d?\n))"
+        r"(?:(?:-?(?!0\d)\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)?\n)+"
+    ): pa.float64(),
+    re.compile(r"(?:\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d:\d\d)?\n+)+"): pa.timestamp("us"),
+    re.compile(r"(?:(?:[Tt]rue|TRUE|[Ff]alse|FALSE)\n+)+"): pa.bool_(),
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,8 @@ def read_delimited(data: bytes, options: Any) -> grid.Grid:
     names, start = grid.find_header(head, options.header, row_names=as_r_writes)
     width = len(names)
     first = [row for line, row in head if line > start and len(row) == width]
+    if width > 1 and delimiter == "," and not options.delimiter:
+        _require_several_cells([",".join(row) for _, row in head if len(row) == width])
     table = pa.py_buffer(data)[: grid.table_end(_last_rows(data, dialect), width, len(data))]
 
     def records() -> Iterator[grid.Row]:
@@ -64,13 +79,15 @@ def read_delimited(data: bytes, options: Any) -> grid.Grid:
     def line_of(row: int) -> str:
         return f"line {next(itertools.islice(records(), row, None))[0]}"
 
-    # Arrow is twice as fast if fractions are never text. A word among them needs a second pass.
-    as_text = options.keep_cells or options.types or options.decimal
-    fractions = {p for p, cells in enumerate(zip(*first)) if not as_text and are_fractions(cells)}
-    for floats in (fractions, set()):
+    # Arrow is faster if plain values are never text. Another spelling later needs a second pass.
+    as_text = options.keep_cells or options.types or options.decimal or not first
+    text = [pa.string()] * width
+    for types in (text,) if as_text else (list(map(_plain_type, zip(*first))), text):
         with contextlib.suppress(pa.ArrowInvalid):
-            columns = _columns(table, dialect, start, width, floats)
-            return grid.Grid(names, columns, line_of, first, delimiter)
+            columns = _columns(table, dialect, start, types)
+            floats = [chunk for c in columns if c.type == pa.float64() for chunk in c.chunks]
+            if not some(pc.is_inf(pa.chunked_array(floats, pa.float64()))):
+                return grid.Grid(names, columns, line_of, first, delimiter)
     for line, row in records():
         if row and len(row) != width:
             raise ValueError(
@@ -80,11 +97,16 @@ def read_delimited(data: bytes, options: Any) -> grid.Grid:
     raise ValueError("the file has a header but no rows." if not first else "a row is too long.")
 
 
+def _plain_type(cells: tuple[str, ...]) -> pa.DataType:
+    text = "\n".join(cells) + "\n"
+    return next((kind for plain, kind in _PLAIN.items() if plain.fullmatch(text)), pa.string())
+
+
 def _columns(
-    table: pa.Buffer, dialect: _Dialect, start: int, width: int, floats: set[int]
+    table: pa.Buffer, dialect: _Dialect, start: int, kinds: list[pa.DataType]
 ) -> list[pa.ChunkedArray]:
-    types = {str(p): pa.float64() if p in floats else pa.string() for p in range(width)}
-    block = 2**24 if dialect.multiline or width > 256 else 2**20  # a row must fit into it
+    types, width = {str(place): kind for place, kind in enumerate(kinds)}, len(kinds)
+    block = 16 * _BLOCK if dialect.multiline or width > 256 else _BLOCK  # a row must fit into it
     return arrow_csv.read_csv(
         table,
         arrow_csv.ReadOptions(skip_rows=start, column_names=list(types), block_size=block),
@@ -136,6 +158,16 @@ def _delimiter(data: bytes) -> str:
     return best[0] if best else " " if _is_spaced(data) else ","
 
 
+def _require_several_cells(lines: list[str]) -> None:
+    """A file in which every line is like 1,234 or "Lee, Al" may be one column without a name."""
+    values = all(kind_of_cell(line) in ("number", "date") for line in lines)
+    if lines and (values or all(re.fullmatch(r"[^\d,]+, [^\d,]+", line) for line in lines)):
+        raise ValueError(
+            f"{lines[0]!r} could be one cell or several. Say --delimiter , for several, or "
+            "--delimiter none for one."
+        )
+
+
 def _is_spaced(data: bytes) -> bool:
     """Whether spaces part the lines into columns, most of which hold numbers or dates."""
     rows = _Dialect(" ").sample(_unpadded(data[:_START].rpartition(b"\n")[0], " "))
@@ -176,13 +208,34 @@ def _dialect(data: bytes, delimiter: str, quote: str | None) -> _Dialect:
         choices.insert(2 if f'{delimiter}"'.encode() in start else 0, _Dialect(delimiter, "'"))
     if not quote and delimiter == "\t":  # many a TSV knows no quoting
         choices.append(_Dialect(delimiter, None))
-    dialect = next((c for c in choices if _stray_quote(data, c, bool(quote)) is None), None)
-    if dialect is None:
+    fitting = (
+        c
+        for c in choices
+        if (_stray_quote(data, c, bool(quote)) is None if c.multiline else _quotes_plainly(data, c))
+    )
+    if (dialect := next(fitting, None)) is None:
         _refuse_quote(data[: _stray_quote(data, standard, bool(quote))], "does not close its cell")
     takes_in_a_row = rb'"(?<![^\t\n]")(?=[^"]*\t)[^"]*\n'
     if not quote and dialect == _Dialect("\t") and (cell := re.search(takes_in_a_row, data)):
         _refuse_quote(data[: cell.start()], "takes in a row (--quote '\"' allows that)")
     return dialect
+
+
+def _quotes_plainly(data: bytes, dialect: _Dialect) -> bool:
+    """Whether quotation marks only enclose whole cells of one line. Quicker than `_stray_quote`."""
+    if not dialect.quote or data.find(dialect.quote.encode()) < 0:
+        return True
+    quote, is_edge = ord(dialect.quote), np.zeros(256, bool)
+    is_edge[[quote, *f"{dialect.delimiter}\r\n".encode()]] = True
+
+    def is_plain(lines: np.ndarray) -> bool:
+        marks = np.flatnonzero(lines == quote)
+        beside = lines.take(np.r_[marks[::2] - 1, marks[1::2] + 1], mode="clip")
+        lowest_inside = np.minimum.reduceat(lines, marks)[::2]
+        return len(marks) % 2 == 0 and is_edge[beside].all() and (lowest_inside > ord("\r")).all()
+
+    ends = [data.find(b"\n", place) + 1 or len(data) for place in range(_BLOCK, len(data), _BLOCK)]
+    return all(in_threads(is_plain, np.split(np.frombuffer(data, "uint8"), ends)))
 
 
 def _refuse_quote(before: bytes, fault: str) -> NoReturn:
@@ -200,8 +253,7 @@ def _stray_quote(data: bytes, dialect: _Dialect, trusted: bool) -> int | None:
     text = rf"[^{q}\\]++|\\[\s\S]" if dialect.escape else f"[^{q}]++"
     # Two marks that stand alone in their cells, on different lines, mean "as above".
     no_ditto = "" if trusted else rf"(?!(?:\r?\n[^{q}]*{d}|{d}[^{q}]*\n(?:[^{q}]*{d})?){q})"
-    inside = text if dialect.multiline else rf"[^{q}\r\n]++"
-    quoted_cell = rf"{q}{no_ditto}(?:{inside}|{q}{q})*+{q}(?![^{d}\r\n])"
+    quoted_cell = rf"{q}{no_ditto}(?:{text}|{q}{q})*+{q}(?![^{d}\r\n])"
     within_a_cell = rf"(?<=[^{d}\r\n]){q}"
     fine: Any = re.match(f"(?:{text}|{within_a_cell}|{quoted_cell})*+".encode(), data)
     return fine.end() if fine.end() < len(data) else None

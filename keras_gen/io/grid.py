@@ -21,7 +21,7 @@ _UNIT = re.compile(
 
 @dataclass
 class Grid:
-    """The cells of a table. A column is text that is null where empty, or already floats."""
+    """The cells of a table. A column is text that is null where empty, or already typed."""
 
     names: list[str]
     columns: list[Array]

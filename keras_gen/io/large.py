@@ -65,7 +65,8 @@ def parquet_parts(path: str | Path) -> Iterator[pd.DataFrame]:
     whole, start = _dataset(path), 0
     for fragment in whole.get_fragments():
         keys = dataset.get_partition_keys(fragment.partition_expression)
-        with parquet.ParquetFile(fragment.path, pre_buffer=False, buffer_size=2**16) as file:
+        # Mapped, since a row group may exceed memory, and PyArrow 18's `buffer_size` can fail.
+        with parquet.ParquetFile(fragment.path, pre_buffer=False, memory_map=True) as file:
             rows = max(_PART_VALUES // len(whole.schema), 1)
             for batch in file.iter_batches(rows, use_threads=False):
                 columns = [

@@ -69,14 +69,6 @@ class Marks:
         return self.given or self.likely.get(".")
 
 
-def are_fractions(cells: Iterable[str]) -> bool:
-    """Whether these are plain numbers, of which one can be no version and has no thousands."""
-    text = "\n".join(cells) + "\n"
-    if not re.search(r"\.(0\d\n|\d{4})|\b0\.\d{3}|-\d+\.\d\d?\n", text):
-        return False
-    return bool(re.fullmatch(r"(?:(?:-?(?!0\d)\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)?\n)+", text))
-
-
 def plain_numbers(text: Array, marks: Marks) -> Array | None:
     """None unless Arrow reads a finite number in every cell."""
     if text.null_count < len(text) and (whole := cast(text, pa.int64())) is not None:

@@ -22,8 +22,8 @@ import pyarrow.compute as pc
 
 from keras_gen import checks
 from keras_gen.io import large
-from keras_gen.io.cells import Array, Cells, some, to_frame
-from keras_gen.io.columns import KINDS, convert, kind_of_cell
+from keras_gen.io.cells import Array, Cells, in_threads, some, to_frame
+from keras_gen.io.columns import KINDS, convert, kind_of_cell, may_change
 from keras_gen.io.dates import ORDERS
 from keras_gen.io.delimited import read_delimited
 from keras_gen.io.grid import Grid
@@ -131,19 +131,23 @@ class Reader:
         if not len(grid.columns[0]):
             raise ValueError("the file has a header but no rows.")
         kinds = {matching_name(name, names): kind for name, kind in self.types.items()}
-        texts = (cell for row in grid.first for cell in row if isinstance(cell, str))
+        evidence = grid.first if any(c.type == pa.string() for c in grid.columns) else ()
+        texts = (cell for row in evidence for cell in row if isinstance(cell, str))
         marks = Marks.of_file(self.decimal, texts, grid.delimiter)
         n_rows = len(grid.columns[0]) - _ends_in_totals(grid.columns, marks)
-        given, columns = None, []
+        columns, given = [grid.columns[place][:n_rows] for place in places], None
+        grid.columns.clear()  # so that text, which is larger than its values, is freed as it goes
         if self.keep_cells and grid.values:
             given = pd.DataFrame(grid.values[:n_rows], dtype=object)[places].set_axis(names, axis=1)
         elif self.keep_cells:
-            given = to_frame([grid.columns[place][:n_rows] for place in places], names)
-        for place, name in zip(places, names):
-            typed = [str(row[place]) for row in grid.values if isinstance(row[place], float)]
-            cells = Cells(name, grid.columns[place][:n_rows], grid.line, typed)
-            grid.columns[place] = None  # frees the text, which is larger than its values
-            columns.append(convert(cells, kinds.get(name), marks, self.dates))
+            given = to_frame(columns, names)
+
+        def interpret(n: int) -> None:
+            typed = [str(r[places[n]]) for r in grid.values if isinstance(r[places[n]], float)]
+            cells = Cells(names[n], columns[n], grid.line, typed)
+            columns[n] = convert(cells, kinds.get(names[n]), marks, self.dates)
+
+        in_threads(interpret, [n for n, c in enumerate(columns) if may_change(names[n], c)])
         table, spacers = to_frame(columns, names), _spacers(columns)
         if spacers is not None:
             table = table[~spacers].reset_index(drop=True)
@@ -170,7 +174,7 @@ def _ends_in_totals(columns: list[Array], marks: Marks) -> bool:
         return False
     if kind_of_cell(labels[0].as_py() or "") in ("number", "date"):
         return True
-    for column in columns:
+    for column in (c for c in columns if c.type in (pa.string(), pa.float64())):
         with contextlib.suppress(ValueError):
             values = convert(Cells("", column, str), "number", marks, None).to_pandas()
             if values.iloc[-1] and np.isclose(values.iloc[:-1].sum(), values.iloc[-1], rtol=5e-3):
