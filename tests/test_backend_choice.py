@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 
 import pytest
 
@@ -39,3 +40,19 @@ def test_a_forked_worker_gets_a_message(monkeypatch):
     monkeypatch.setattr(forks, "_owner", os.getppid())  # as a fork leaves it
     with pytest.raises(RuntimeError, match="forked.*spawn"):
         flow.sample(3)
+
+
+@pytest.mark.parametrize(("inherited", "level"), [("1", "3"), ("0", "0")])
+def test_the_command_hides_the_backends_logs_unless_asked(monkeypatch, inherited, level):
+    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", inherited)
+    assert main.main(["sample", "absent.keras"]) == 1
+    assert os.environ["TF_CPP_MIN_LOG_LEVEL"] == level
+
+
+def test_a_deprecated_call_of_ours_fails_a_test_even_within_a_command(monkeypatch):
+    def sample(args):
+        warnings.warn_explicit("old", DeprecationWarning, "x.py", 1, "keras_gen.series.spacing")
+
+    monkeypatch.setattr("keras_gen.cli.tables.sample", sample)
+    with pytest.raises(DeprecationWarning):
+        main.main(["sample", "absent.keras"])

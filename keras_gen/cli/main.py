@@ -11,7 +11,7 @@ from importlib import import_module
 from keras_gen.backend import selection
 from keras_gen.cli.arguments import make_parser
 
-_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0", "MPLBACKEND": "agg"}
+_QUIET = {"TF_ENABLE_ONEDNN_OPTS": "0", "MPLBACKEND": "agg"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,7 +22,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         _choose_backend(args.backend)
         for name, value in _QUIET.items():
             os.environ.setdefault(name, value)
-        with warnings.catch_warnings(action=None if sys.warnoptions else "ignore"):
+        # 0 asks for the logs. A notebook that has imported JAX passes on 1 unasked, at which
+        # TensorFlow reports a missing GPU as an error.
+        if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+            os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        with warnings.catch_warnings(action="ignore", append=True):  # -W still counts
             getattr(import_module(f"keras_gen.cli.{args.module}"), args.command)(args)
         sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
