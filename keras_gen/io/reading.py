@@ -49,20 +49,39 @@ def read_table(
     types: Mapping[str, str] | None = None,
     names: Collection[Any] = (),
 ) -> pd.DataFrame:
-    """A file, or "-" for standard input, as a DataFrame of numbers, booleans, dates and text.
+    """Read a file as a DataFrame of numbers, booleans, dates and text.
 
-    Each option left at None is worked out; where the file is ambiguous, the error names the
-    option to give.
+    Each option left at None is worked out. Where the file can be read in two ways, the error
+    names the option that settles it.
 
     Args:
+        source: A CSV or TSV file (also as .gz, .bz2 or .xz), a workbook, a Parquet file or
+            folder, a .npy file, or "-" for standard input.
+        encoding: The encoding of a text file, such as "cp1252". A byte-order mark is obeyed.
         delimiter: One character, or "none" for a file of one column.
-        quote: The quotation mark, or "none".
+        quote: The quotation mark, double or single, or "none".
         sheet: The name of a workbook's sheet; by default the fullest that is not hidden.
-        decimal: "." or ",".
-        dates: "dmy", "mdy" or "ymd"; or "my" for Mar-01 as March 2001.
+        header: Whether the first row holds the names of the columns.
+        decimal: The decimal mark, "." or ",".
+        dates: The order of day, month and year: "dmy", "mdy" or "ymd"; or "my" for Mar-01 as
+            March 2001.
         types: Maps columns to "number", "integer", "category", "boolean", "date", "time",
             "identifier" or "ignore".
         names: Columns that equal one of these but for case and spacing take that spelling.
+
+    Returns:
+        A DataFrame of shape `(n_rows, n_columns)`. Whole numbers and booleans with gaps have
+        pandas' nullable types. Columns without a name are `column_1`, `column_2` and so on.
+
+    Raises:
+        ValueError: If the file is missing, broken or ambiguous.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("sales.csv").write_text("day;shop;amount\\n13.01.2024;007;1.234,50\\n")
+        >>> table = kg.read_table("sales.csv")
+        >>> print(table["day"][0].date(), table["shop"][0], table["amount"][0])
+        2024-01-13 007 1234.5
     """
     reader = Reader(encoding, delimiter, quote, sheet, header, decimal, dates, types or {}, names)
     return reader.read(source)[0]
