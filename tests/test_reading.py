@@ -264,6 +264,7 @@ def test_no_row_name_or_cell_is_lost(read, content, expected):
         (["008.45", "250.0", "250.00"], None),
         (["Mon, 13 Jan 2020 10:00:00 GMT"], [T("2020-01-13 10:00Z")]),
         (["Na", "Nan", "Null"], None),
+        (["2020-01-13T10", "2020-01-13T11"], [T("2020-01-13 10:00"), T("2020-01-13 11:00")]),
         (["2009-10", "2010-11"], None),
         (["+4930123456", "+4930654321"], None),
         (["Marketing 2020", "Decade 2010"], None),
@@ -289,6 +290,12 @@ def test_a_column_reads_alike_in_a_file_and_in_memory(read, cells, expected):
     table = read("c\tk\n" + "".join(f"{cell}\tx\n" for cell in cells))
     assert as_lists(table)["c"] == (expected or cells)
     pd.testing.assert_series_equal(interpret(pd.Series(cells, name="c")), table["c"])
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_an_empty_column_holds_no_dates_and_costs_no_row(read, delimiter):
+    table = read("a,b\n,\nx,\n".replace(",", delimiter))
+    assert len(table) == 2 and table["b"].dtype == float
 
 
 def test_an_identifier_stays_text(read):

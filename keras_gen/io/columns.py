@@ -89,24 +89,15 @@ def may_change(name: str, column: Array) -> bool:
 
 def convert(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:
     """`kind` overrides what is inferred; `order` is that of day, month and year."""
-    if (values := _plain(cells, kind, marks)) is None:
-        values = _tidied(cells, kind, marks, order)
+    values = cells.text
+    if values.type == pa.string():  # plain numbers need no sample, and no search for gaps
+        values = plain_numbers(values, marks) if kind in (None, "number", "integer") else None
+        if values is None or (kind is None and are_codes(cells.text)):
+            values = _tidied(cells, kind, marks, order)
     if kind is None and _NAMED_DATE.search(str(cells.name)) and values.type in _NUMERIC:
         numbers = values.to_pandas()
         return pa.array(dates_of_numbers(numbers)) if are_serials(numbers) else values
     return values
-
-
-def _plain(cells: Cells, kind: str | None, marks: Marks) -> Array | None:
-    """What Arrow reads in every cell. Most columns need no sample and no search for gaps."""
-    if (text := cells.text).type != pa.string():
-        return text
-    if kind in (None, "number", "integer") and (numbers := plain_numbers(text, marks)) is not None:
-        return None if kind is None and are_codes(text) else numbers
-    for plain, arrow_type in (("date", pa.timestamp("us")), ("boolean", pa.bool_())):
-        if kind in (None, plain) and (values := cast(text, arrow_type)) is not None:
-            return values
-    return None
 
 
 def _tidied(cells: Cells, kind: str | None, marks: Marks, order: str | None) -> Array:

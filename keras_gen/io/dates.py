@@ -29,7 +29,7 @@ _DAY = "|".join(
     ]
 )
 _CLOCK = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?"
-DATE = f"(?:{_DAY})(?:(?:T|,? +){re.sub(r'[(](?![?])', '(?:', _CLOCK)})?"
+DATE = f"(?:{_DAY})(?:(?:T|,? +){re.sub(r'[(](?![?])', '(?:', _CLOCK)}|T[0-2][0-9])?"
 SERIAL_ORIGIN = pd.Timestamp("1899-12-30")
 
 
