@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from keras_gen.backend import selection
+from keras_gen.backend.logs import silence_logs
 from keras_gen.cli.arguments import make_parser
 
 _QUIET = {"TF_ENABLE_ONEDNN_OPTS": "0", "MPLBACKEND": "agg"}
@@ -22,11 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _choose_backend(args.backend)
         for name, value in _QUIET.items():
             os.environ.setdefault(name, value)
-        # 0 asks for the logs. A notebook that has imported JAX passes on 1 unasked, at which
-        # TensorFlow reports a missing GPU as an error.
-        if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
-            os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         with warnings.catch_warnings(action="ignore", append=True):  # -W still counts
+            silence_logs(os.environ["KERAS_BACKEND"])
             getattr(import_module(f"keras_gen.cli.{args.module}"), args.command)(args)
         sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
