@@ -49,7 +49,7 @@ def from_ticks(ticks: pd.Series, form: str, dtype: str) -> pd.Series:
     unit, zone = {"time": "us", "day": "D"}.get(form, "M"), zone_of(dtype)
     stamps = ticks.to_numpy().astype(f"M8[{unit}]")
     if form == "month end":
-        stamps = (stamps + 1).astype("M8[D]") - 1
+        stamps = (stamps + np.timedelta64(1, "M")).astype("M8[D]") - np.timedelta64(1, "D")
     dates = pd.Series(stamps.astype("M8[us]"), ticks.index)
     if zone is None:
         return dates
