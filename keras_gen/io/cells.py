@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 Array = Any  # an Arrow array, in chunks or not
+# Arrow's own allocator takes fresh huge pages, which on a virtual machine cost more than parsing.
+POOL = pa.system_memory_pool()
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def to_frame(columns: list[Array], names: list) -> pd.DataFrame:
         return pd.DataFrame(values.T, columns=names, copy=False)
     table = pa.table(columns, [str(place) for place in range(len(columns))])
     gappy = [str(i) for i, c in enumerate(columns) if c.null_count and c.type in _NULLABLE]
-    frame = (table.drop_columns(gappy) if gappy else table).to_pandas()
+    frame = (table.drop_columns(gappy) if gappy else table).to_pandas(memory_pool=POOL)
     if gappy:
         exact = table.select(gappy).to_pandas(types_mapper=_NULLABLE.get)
         frame = pd.concat([frame, exact], axis=1)[table.column_names]

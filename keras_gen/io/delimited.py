@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from keras_gen.io import grid
-from keras_gen.io.cells import in_threads, some
+from keras_gen.io.cells import POOL, in_threads, some
 from keras_gen.io.columns import kind_of_cell
 
 _START = 2**16  # bytes
@@ -119,6 +119,7 @@ def _columns(
             invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
         arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
+        POOL,
     ).columns
 
 
@@ -231,8 +232,8 @@ def _quotes_plainly(data: bytes, dialect: _Dialect) -> bool:
     def is_plain(lines: np.ndarray) -> bool:
         marks = np.flatnonzero(lines == quote)
         beside = lines.take(np.r_[marks[::2] - 1, marks[1::2] + 1], mode="clip")
-        lowest_inside = np.minimum.reduceat(lines, marks)[::2]
-        return len(marks) % 2 == 0 and is_edge[beside].all() and (lowest_inside > ord("\r")).all()
+        inside = np.minimum.reduceat(lines, marks)[::2]  # the lowest byte of each cell
+        return len(marks) % 2 == 0 and bool(is_edge[beside].all() & (inside > ord("\r")).all())
 
     ends = [data.find(b"\n", place) + 1 or len(data) for place in range(_BLOCK, len(data), _BLOCK)]
     return all(in_threads(is_plain, np.split(np.frombuffer(data, "uint8"), ends)))

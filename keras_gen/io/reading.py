@@ -140,7 +140,11 @@ class Reader:
             from keras_gen.io.workbook import read_workbook
 
             return read_workbook(path, self.sheet, self.header)
-        return read_delimited(sys.stdin.buffer.read() if piped else _content(path), self)
+        content = sys.stdin.buffer.read() if piped else _content(path)
+        grid = read_delimited(content, self)
+        if isinstance(content, mmap.mmap) and sys.platform != "win32":
+            content.madvise(mmap.MADV_DONTNEED)  # only a message would read it again
+        return grid
 
     def _frames(self, grid: Grid) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         places = [p for p, name in enumerate(grid.names) if name or _is_used(grid.columns[p])]
