@@ -22,8 +22,8 @@ import pyarrow.compute as pc
 
 from keras_gen import checks
 from keras_gen.io import large
-from keras_gen.io.cells import Array, Cells, some, to_frame
-from keras_gen.io.columns import KINDS, convert, kind_of_cell
+from keras_gen.io.cells import Array, Cells, in_threads, some, to_frame
+from keras_gen.io.columns import KINDS, convert, kind_of_cell, may_change
 from keras_gen.io.dates import ORDERS
 from keras_gen.io.delimited import read_delimited
 from keras_gen.io.grid import Grid
@@ -49,20 +49,39 @@ def read_table(
     types: Mapping[str, str] | None = None,
     names: Collection[Any] = (),
 ) -> pd.DataFrame:
-    """A file, or "-" for standard input, as a DataFrame of numbers, booleans, dates and text.
+    """Read a file as a DataFrame of numbers, booleans, dates and text.
 
-    Each option left at None is worked out; where the file is ambiguous, the error names the
-    option to give.
+    Each option left at None is worked out. Where the file can be read in two ways, the error
+    names the option that settles it.
 
     Args:
+        source: A CSV or TSV file (also as .gz, .bz2 or .xz), a workbook, a Parquet file or
+            folder, a .npy file, or "-" for standard input.
+        encoding: The encoding of a text file, such as "cp1252". A byte-order mark is obeyed.
         delimiter: One character, or "none" for a file of one column.
-        quote: The quotation mark, or "none".
+        quote: The quotation mark, double or single, or "none".
         sheet: The name of a workbook's sheet; by default the fullest that is not hidden.
-        decimal: "." or ",".
-        dates: "dmy", "mdy" or "ymd"; or "my" for Mar-01 as March 2001.
+        header: Whether the first row holds the names of the columns.
+        decimal: The decimal mark, "." or ",".
+        dates: The order of day, month and year: "dmy", "mdy" or "ymd"; or "my" for Mar-01 as
+            March 2001.
         types: Maps columns to "number", "integer", "category", "boolean", "date", "time",
             "identifier" or "ignore".
         names: Columns that equal one of these but for case and spacing take that spelling.
+
+    Returns:
+        A DataFrame of shape `(n_rows, n_columns)`. Whole numbers and booleans with gaps have
+        pandas' nullable types. Columns without a name are `column_1`, `column_2` and so on.
+
+    Raises:
+        ValueError: If the file is missing, broken or ambiguous.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("sales.csv").write_text("day;shop;amount\\n13.01.2024;007;1.234,50\\n")
+        >>> table = kg.read_table("sales.csv")
+        >>> print(table["day"][0].date(), table["shop"][0], table["amount"][0])
+        2024-01-13 007 1234.5
     """
     reader = Reader(encoding, delimiter, quote, sheet, header, decimal, dates, types or {}, names)
     return reader.read(source)[0]
@@ -121,7 +140,11 @@ class Reader:
             from keras_gen.io.workbook import read_workbook
 
             return read_workbook(path, self.sheet, self.header)
-        return read_delimited(sys.stdin.buffer.read() if piped else _content(path), self)
+        content = sys.stdin.buffer.read() if piped else _content(path)
+        grid = read_delimited(content, self)
+        if isinstance(content, mmap.mmap) and sys.platform != "win32":
+            content.madvise(mmap.MADV_DONTNEED)  # only a message would read it again
+        return grid
 
     def _frames(self, grid: Grid) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         places = [p for p, name in enumerate(grid.names) if name or _is_used(grid.columns[p])]
@@ -131,19 +154,23 @@ class Reader:
         if not len(grid.columns[0]):
             raise ValueError("the file has a header but no rows.")
         kinds = {matching_name(name, names): kind for name, kind in self.types.items()}
-        texts = (cell for row in grid.first for cell in row if isinstance(cell, str))
+        evidence = grid.first if any(c.type == pa.string() for c in grid.columns) else ()
+        texts = (cell for row in evidence for cell in row if isinstance(cell, str))
         marks = Marks.of_file(self.decimal, texts, grid.delimiter)
         n_rows = len(grid.columns[0]) - _ends_in_totals(grid.columns, marks)
-        given, columns = None, []
+        columns, given = [grid.columns[place][:n_rows] for place in places], None
+        grid.columns.clear()  # so that text, which is larger than its values, is freed as it goes
         if self.keep_cells and grid.values:
             given = pd.DataFrame(grid.values[:n_rows], dtype=object)[places].set_axis(names, axis=1)
         elif self.keep_cells:
-            given = to_frame([grid.columns[place][:n_rows] for place in places], names)
-        for place, name in zip(places, names):
-            typed = [str(row[place]) for row in grid.values if isinstance(row[place], float)]
-            cells = Cells(name, grid.columns[place][:n_rows], grid.line, typed)
-            grid.columns[place] = None  # frees the text, which is larger than its values
-            columns.append(convert(cells, kinds.get(name), marks, self.dates))
+            given = to_frame(columns, names)
+
+        def interpret(n: int) -> None:
+            typed = [str(r[places[n]]) for r in grid.values if isinstance(r[places[n]], float)]
+            cells = Cells(names[n], columns[n], grid.line, typed)
+            columns[n] = convert(cells, kinds.get(names[n]), marks, self.dates)
+
+        in_threads(interpret, [n for n, c in enumerate(columns) if may_change(names[n], c)])
         table, spacers = to_frame(columns, names), _spacers(columns)
         if spacers is not None:
             table = table[~spacers].reset_index(drop=True)
@@ -170,7 +197,7 @@ def _ends_in_totals(columns: list[Array], marks: Marks) -> bool:
         return False
     if kind_of_cell(labels[0].as_py() or "") in ("number", "date"):
         return True
-    for column in columns:
+    for column in (c for c in columns if c.type in (pa.string(), pa.float64())):
         with contextlib.suppress(ValueError):
             values = convert(Cells("", column, str), "number", marks, None).to_pandas()
             if values.iloc[-1] and np.isclose(values.iloc[:-1].sum(), values.iloc[-1], rtol=5e-3):
