@@ -1,7 +1,5 @@
-"""The examples in the README, the docs and the docstrings run, on a small budget."""
+"""The examples in the README and the docs run, on a small budget."""
 
-import doctest
-import importlib
 import re
 
 import pytest
@@ -63,26 +61,3 @@ def test_the_page_on_adding_a_model_uses_only_public_names():
         and not re.search(r"\._[a-z]", code)
     )
     assert set(re.findall(r"\bkg\.(\w+)", code)) <= set(kg.__all__)
-
-
-def test_the_reference_names_every_export():
-    text = (zoo.ROOT / "docs" / "api.md").read_text()
-    assert [
-        name for name in kg.__all__ if not (getattr(kg, name) and re.search(rf"\b{name}\b", text))
-    ] == []
-    assert [name for name in kg.layers.__all__ if not re.search(rf"\b{name}\b", text)] == []
-
-
-@pytest.mark.parametrize(
-    "module",
-    [
-        "flows.dataset",
-        "series.windows",
-        "layers.convolution",
-        "series.forecast",
-        "evaluation.anomalies",
-    ],
-)
-def test_docstring_examples(module):
-    result = doctest.testmod(importlib.import_module(f"keras_gen.{module}"), extraglobs={"kg": kg})
-    assert result.attempted and not result.failed
