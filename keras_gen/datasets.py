@@ -15,38 +15,104 @@ def _read(name: str, suffix: str = "csv") -> pd.DataFrame:
     return pd.read_csv((installed if installed.is_dir() else root / "data") / f"{name}.{suffix}")
 
 
+def _generator(n: int, seed: int | None) -> np.random.Generator:
+    checks.count("n", n, checks.MAX_SAMPLES)
+    return generator(seed)
+
+
 def datasaurus_points(name: str = "dino") -> np.ndarray:
-    """The 142 points of one set of the Datasaurus Dozen, scaled to about -5 to 5."""
+    """The points of one set of the Datasaurus Dozen, scaled to about -5 to 5.
+
+    Args:
+        name: The set, such as "dino", "star" or "bullseye".
+
+    Returns:
+        `(142, 2)`.
+
+    Example:
+        >>> kg.datasets.datasaurus_points("star").shape
+        (142, 2)
+    """
     table = _read("datasaurus")
     checks.option("datasaurus set", name, list(table["dataset"].unique()))
     return table.loc[table["dataset"] == name, ["x", "y"]].to_numpy() / 10 - 5
 
 
 def datasaurus(n: int = 10_000, name: str = "dino", seed: int | None = None) -> np.ndarray:
-    """`(n, 2)` draws from 142 equal Gaussians with σ = 0.1, one on each of the set's points."""
-    rng, points = generator(seed), datasaurus_points(name)
-    rows = rng.integers(len(points), size=checks.count("n", n, checks.MAX_SAMPLES))
+    """Draws from 142 equal Gaussians with σ = 0.1, one on each of `datasaurus_points`.
+
+    Args:
+        n: The number of points.
+        name: The set, such as "dino", "star" or "bullseye".
+        seed: Makes them repeatable.
+
+    Returns:
+        `(n, 2)`.
+
+    Example:
+        >>> kg.datasets.datasaurus(500, seed=0).shape
+        (500, 2)
+    """
+    rng, points = _generator(n, seed), datasaurus_points(name)
+    rows = rng.integers(len(points), size=n)
     return points[rows] + rng.normal(0, 0.1, (n, 2))
 
 
 def checkerboard(n: int = 10_000, seed: int | None = None) -> np.ndarray:
-    """`(n, 2)` points, uniform on the dark squares of a 4 × 4 board from -4 to 4."""
-    rng = generator(seed)
+    """Points that are uniform on the dark squares of a 4 × 4 board from -4 to 4.
+
+    Args:
+        n: The number of points.
+        seed: Makes them repeatable.
+
+    Returns:
+        `(n, 2)`.
+
+    Example:
+        >>> kg.datasets.checkerboard(500, seed=0).shape
+        (500, 2)
+    """
+    rng = _generator(n, seed)
     column = rng.integers(4, size=n)
     row = 2 * rng.integers(2, size=n) + column % 2
     return 2 * (np.stack([column, row], axis=1) + rng.random((n, 2))) - 4
 
 
 def eight_gaussians(n: int = 10_000, seed: int | None = None) -> np.ndarray:
-    """`(n, 2)` points from eight Gaussians with σ = 0.3 on a circle of radius 4."""
-    rng = generator(seed)
+    """Points from eight Gaussians with σ = 0.3 on a circle of radius 4.
+
+    Args:
+        n: The number of points.
+        seed: Makes them repeatable.
+
+    Returns:
+        `(n, 2)`.
+
+    Example:
+        >>> kg.datasets.eight_gaussians(500, seed=0).shape
+        (500, 2)
+    """
+    rng = _generator(n, seed)
     angle = rng.integers(8, size=n) * np.pi / 4
     return 4 * np.stack([np.cos(angle), np.sin(angle)], axis=1) + rng.normal(0, 0.3, (n, 2))
 
 
 def two_moons(n: int = 10_000, seed: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Parameters and observations, each `(n, 2)`, of the two moons simulator."""
-    rng = generator(seed)
+    """Runs of the two moons simulator, whose posterior is a pair of crescents.
+
+    Args:
+        n: The number of runs.
+        seed: Makes them repeatable.
+
+    Returns:
+        The parameters, uniform from -1 to 1, and the observations. Each is `(n, 2)`.
+
+    Example:
+        >>> theta, observed = kg.datasets.two_moons(500, seed=0)
+        >>> theta.shape, observed.shape
+        ((500, 2), (500, 2))
+    """
+    rng = _generator(n, seed)
     theta = rng.uniform(-1, 1, (n, 2))
     angle, radius = rng.uniform(-np.pi / 2, np.pi / 2, n), rng.normal(0.1, 0.01, n)
     first = radius * np.cos(angle) + 0.25 - np.abs(theta[:, 0] + theta[:, 1]) / np.sqrt(2)
@@ -61,7 +127,22 @@ def ar_series(
     noise: float = 1e-5,
     seed: int | None = None,
 ) -> np.ndarray:
-    """`n` values of an autoregression: coefficients lag 1 first, `start` oldest first."""
+    """A simulated autoregression.
+
+    Args:
+        n: The number of values.
+        coefficients: Lag 1 first.
+        start: The first values, one for each lag, oldest first.
+        noise: The standard deviation of each step's Gaussian noise.
+        seed: Makes it repeatable.
+
+    Returns:
+        `(n,)`.
+
+    Example:
+        >>> kg.datasets.ar_series(4, coefficients=(0.5,), start=(8,), noise=0)
+        array([8., 4., 2., 1.])
+    """
     order = len(coefficients)
     if len(start) != order:
         raise ValueError(f"{order} coefficients need {order} starting values; got {len(start)}.")
@@ -73,32 +154,81 @@ def ar_series(
 
 
 def penguins() -> pd.DataFrame:
-    """344 penguins: species, island, four measurements, sex and year, with a few gaps."""
+    """Penguins of the Palmer Archipelago, with a few gaps.
+
+    Returns:
+        344 rows: species, island, four measurements, sex and year.
+
+    Example:
+        >>> kg.datasets.penguins().shape
+        (344, 8)
+    """
     return _read("penguins")
 
 
 def sunspots() -> pd.Series:
-    """Yearly sunspot numbers, 1700 to 2008."""
+    """Yearly sunspot numbers, with their cycle of about eleven years.
+
+    Returns:
+        A `Series` by date, from 1700 to 2008.
+
+    Example:
+        >>> len(kg.datasets.sunspots())
+        309
+    """
     return _dated("sunspots", "%Y")["sunspots"]
 
 
 def nile() -> pd.Series:
-    """Yearly flow of the Nile, 1871 to 1970."""
+    """The yearly flow of the Nile, which drops in 1899.
+
+    Returns:
+        A `Series` by date, from 1871 to 1970.
+
+    Example:
+        >>> len(kg.datasets.nile())
+        100
+    """
     return _dated("nile", "%Y")["volume"]
 
 
 def co2() -> pd.Series:
-    """Weekly CO2 at Mauna Loa in ppm, with 59 gaps."""
+    """Weekly CO2 at Mauna Loa, in ppm.
+
+    Returns:
+        A `Series` by date, from 1958 to 2001, with NaN in its gaps.
+
+    Example:
+        >>> co2 = kg.datasets.co2()
+        >>> len(co2), int(co2.isna().sum())
+        (2284, 59)
+    """
     return _dated("co2", "%Y-%m-%d")["co2"]
 
 
 def macrodata() -> pd.DataFrame:
-    """Twelve quarterly series of the US economy."""
+    """Quarterly figures of the US economy.
+
+    Returns:
+        A DataFrame by date, from 1959 to 2009, with a column for each of twelve series.
+
+    Example:
+        >>> kg.datasets.macrodata().shape
+        (203, 12)
+    """
     return _dated("macrodata", "%Y-%m-%d")
 
 
 def pizza() -> pd.DataFrame:
-    """A year of invented sales, a row for each of 49,574 pizzas: when, which, and its price."""
+    """A year of invented sales, as a till would record them.
+
+    Returns:
+        A row for each of 49,574 pizzas: when, which, and its price.
+
+    Example:
+        >>> list(kg.datasets.pizza())
+        ['date', 'time', 'name', 'size', 'type', 'price']
+    """
     return _read("pizza", "csv.gz")
 
 

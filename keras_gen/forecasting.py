@@ -38,20 +38,39 @@ def forecast(
     verbose: int = 1,
     **keywords: Any,
 ) -> Forecast:
-    """Forecast with the pretrained `WaveNet`, after a fit if the data can pay for one.
+    """Forecast one series or many with the pretrained `WaveNet`, after a fit if that can pay.
 
     Args:
-        series: One or many, in any form that the models take.
-        horizon, n_paths, seed, future, nonnegative, joint: As in a model's `forecast`.
+        series: A list, array or `Series` of values; a list of those; a long or a wide DataFrame;
+            or the path of a file. NaN is a gap.
+        horizon: The number of steps ahead. Closed ones, such as Sundays, do not count.
+        n_paths: The number of paths to draw for each series.
+        seed: Makes the result repeatable.
         season: The number of steps in a cycle. If None it comes from the dates or the values.
+        future: The covariates over the horizon: a DataFrame, or `(horizon, covariates)` arrays.
+        nonnegative: Whether the paths of a series that was never negative are floored at zero.
+        joint: If False, there are means and quantiles but no paths, which can be much faster.
         model: To use instead. One that has seen data is taken as it is.
         verbose: Unless it is 0, a line on standard error says what was done.
-        **keywords: Those of `fit`. With `epochs`, there is a fit however small the data.
+        **keywords: `time`, `id` and `value` name the columns of a table, and `channels` those to
+            forecast jointly. `every` sums rows to periods such as "D" or "W", and `absent` says
+            whether a step without a row is "zero" or a "gap". `calendar` names holidays, such as
+            "US". `covariates` are known in advance, `past_covariates` only in the past, and
+            `static` ones once for each series. Any others go to `fit`; `epochs` forces one.
 
     Returns:
-        A `Forecast`, whose `method` is that line, and whose `model` made it.
+        A `Forecast`. Its `method` says what was done, and its `model` made it.
+
+    Example:
+        >>> forecast = kg.forecast(kg.datasets.co2(), horizon=52, verbose=0)
+        >>> forecast.median.shape, forecast.paths.shape
+        ((52,), (100, 52))
+        >>> sales = kg.datasets.pizza()  # a row for each pizza sold
+        >>> weekly = kg.forecast(sales, 4, id="type", value="count", every="W", verbose=0)
+        >>> sorted(weekly.ids)
+        ['chicken', 'classic', 'supreme', 'veggie']
     """
-    model = WaveNet(season, seed=seed) if model is None else model
+    model = chosen_model(model, season, seed)
     request = Request.of(model, series, horizon, n_paths, future, keywords)
     checks.result_size(len(request.panel.series), n_paths, horizon, request.panel.schema.n_channels)
     method = request.prepare()
@@ -60,6 +79,29 @@ def forecast(
     if verbose:
         print(method, file=sys.stderr)
     return result
+
+
+def chosen_model(model: Any, season: int | None, seed: int | None) -> Forecaster:
+    if model is None:
+        return WaveNet(season, seed=seed)
+    if not isinstance(model, Forecaster):
+        got = repr(model) if isinstance(model, str | type) else f"a {type(model).__name__}"
+        raise ValueError(
+            f"model must be None, or a model such as kg.WaveNet() or kg.CausalConvAR(); got {got}."
+        )
+    if season not in (None, getattr(model, "season", None)):
+        raise ValueError(f"Give the season to the model, as in {type(model).__name__}({season=}).")
+    return model
+
+
+def panel_and_fit(
+    model: Forecaster, series: Any, keywords: dict[str, Any], future: Any = None
+) -> tuple[Panel, dict[str, Any]]:
+    """The series as `keywords` describe them, and the other keywords, which are for `fit`."""
+    model.check_fit_arguments(keywords)
+    describing = {key: value for key, value in keywords.items() if key in KEYWORDS}
+    fit = {key: value for key, value in keywords.items() if key not in KEYWORDS}
+    return model.panel(series, known=known_columns(future), **describing), fit
 
 
 @dataclass
@@ -79,10 +121,7 @@ class Request:
         """Refuses bad input before any fit."""
         checks.count("horizon", horizon, checks.MAX_HORIZON)
         checks.count("n_paths", n_paths, checks.MAX_PATHS)
-        model.check_fit_arguments(keywords)
-        describing = {key: value for key, value in keywords.items() if key in KEYWORDS}
-        panel = model.panel(series, known=known_columns(future), **describing)
-        fit = {key: value for key, value in keywords.items() if key not in KEYWORDS}
+        panel, fit = panel_and_fit(model, series, keywords, future)
         return cls(model, panel, line_up(future, panel, horizon), n_paths, fit)
 
     def prepare(self, **fit: Any) -> str:
@@ -99,11 +138,8 @@ class Request:
         """Of all series, or of as many at a time as take little memory."""
         panel, known, rng = self.panel, self.future.values, generator(seed)
         horizon, n = known.shape[1], len(known)
-        size = (
-            n
-            if whole
-            else max(_PART_VALUES // (self.n_paths * horizon * panel.schema.n_channels), 1)
-        )
+        n_values = self.n_paths * horizon * panel.schema.n_channels
+        size = n if whole else max(_PART_VALUES // n_values, 1)
         for part in (slice(start, start + size) for start in range(0, n, size)):
             some, future = panel.with_series(panel.series[part]), Future(known[part])
             yield self.model.forecast(some, horizon, self.n_paths, rng, future=future, **options)

@@ -15,7 +15,20 @@ _MODELS = ("FlowMatching", "TabularFlow", "CausalConvAR", "WaveNet")
 
 
 def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> Any:
-    """The model in a `.keras` file, on whichever backend is in use."""
+    """Open a saved model, on whichever backend is in use, without running code from the file.
+
+    Args:
+        path: A `.keras` file that `model.save` or the command wrote.
+        custom_objects: By name, classes and functions of yours that are not registered.
+
+    Returns:
+        The model, ready to sample, to forecast or to go on training.
+
+    Example:
+        >>> kg.CausalConvAR(order=2).solve(kg.datasets.sunspots()).save("ar.keras")
+        >>> kg.load("ar.keras").coefficients.round(2)
+        array([ 1.39, -0.69])
+    """
     if not Path(path).is_file():
         raise FileNotFoundError(f"Cannot load {path}: no such file.")
     try:
@@ -32,7 +45,10 @@ def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> Any:
         or not isinstance(config.get("config"), dict)
         or "format" not in config["config"]
     ):
-        raise ValueError(f"Cannot load {path}: it does not hold a keras_gen model.")
+        raise ValueError(
+            f"Cannot load {path}: it does not hold a keras_gen model. A plain Keras "
+            " model opens with keras.models.load_model, after importing keras_gen.layers."
+        )
     check_format(config["config"]["format"])
     for name in _MODELS:
         getattr(keras_gen, name)  # importing a model registers it, and its parts

@@ -204,3 +204,17 @@ def test_a_mapped_walk_is_never_held_in_memory(tmp_path, monkeypatch):
     tracemalloc.stop()
     assert peak < 0.6 * file.stat().st_size
     assert (paths - walk[-1]).std() == pytest.approx(1, abs=0.2)
+
+
+@once
+def test_a_single_path_is_as_plausible_as_one_of_many():
+    series = 1000 + np.cumsum(5 + noise(60))
+    model = kg.CausalConvAR().solve(series)
+    firsts = [model.forecast(series, 1, 1, seed=seed).paths[0, 0] for seed in range(10)]
+    np.testing.assert_allclose(firsts, series[-1] + 5, atol=12)
+
+
+@once
+def test_series_that_share_a_drift_share_its_error():
+    paths = forecast(list(np.cumsum(2 + noise(30, 40), axis=1) - 200), 10).paths
+    assert np.corrcoef(paths[..., -1]).mean() > 0.5  # though their noise is independent

@@ -138,12 +138,33 @@ def test_a_sales_extract_from_parquet_to_totals_scores_and_anomalies(run, monkey
     totals = frame(run(f"forecast {flags} --horizon 14 --by size --steps 7"))
     np.testing.assert_allclose(totals["q0.9"], expected.total("size", 7).to_frame()["q0.9"])
     monkeypatch.setattr("keras_gen.forecasting._PART_VALUES", 7000)
-    in_parts = frame(run(f"forecast {flags} --horizon 14"))
+    pictures = []
+    monkeypatch.setattr("keras_gen.cli.series.save_picture", lambda f, _: pictures.append(f))
+    in_parts = frame(run(f"forecast {flags} --horizon 14 --plot fan.png"))
+    titles = [
+        [figure.get_suptitle(), *(axis.get_title("left") for axis in figure.axes)]
+        for figure in (*pictures, expected.plot())
+    ]
+    assert titles[0] == titles[1] and f"of {len(expected.ids)} series" in titles[0][0]
     np.testing.assert_allclose(in_parts["mean"], expected.mean.ravel(), atol=0.03)
     assert list(in_parts)[:3] == ["name", "size", "ds"]
     assert len(frame(run(f"backtest {flags} --horizon 7 --by-series"))) == len(expected.ids)
     odd = run("anomalies series.csv --plot odd.png")
-    assert len(frame(odd)) == 160 and "under 0.01" in odd.err and os.path.getsize("odd.png") > 5000
+    assert len(frame(odd)) == 160 and "under 0.01" in odd.err and len(pictures[1].axes) == 1
+
+
+@once
+def test_the_file_may_follow_a_list_of_columns_and_errors_name_flags(run):
+    sales = pd.DataFrame({"shop": ["a", "b"] * 20, "item": "x", "t": np.arange(40) // 2})
+    sales.assign(sold=sales["t"] % 3, price=2.0).to_csv("sales.csv", index=False)
+    os.mkdir("item")
+    start = "forecast --horizon 2 --seed 0 --value sold"
+    expected = run(f"{start} sales.csv --id shop item --time t").out
+    assert run(f"{start} --id shop item --time t sales.csv").out == expected
+    assert run(f"{start} --id shop item sales.csv --time t").out == expected
+    assert len(frame(run(f"{start} --id shop --by sales.csv"))) == 2
+    assert "no such file" in run(f"{start} --id shop missing.csv", 1).err
+    assert "as --value, from: 'sold', 'price'." in run("forecast sales.csv --horizon 2", 1).err
 
 
 @once

@@ -40,7 +40,11 @@ def faults(thing, is_shown=False, is_property=False):
     text = inspect.cleandoc(thing.__doc__ or "")
     if not text or text.startswith(f"{thing.__name__}("):  # what a dataclass writes by itself
         return ["no docstring"]
-    signature = inspect.signature(thing)
+    # Users never make a result, and a class that inherits its arguments may refer to its parent.
+    has_arguments = not inspect.isclass(thing) or (
+        "__init__" in vars(thing) and thing is not kg.Forecast
+    )
+    signature = inspect.signature(thing) if has_arguments else inspect.Signature()
     described = re.findall(
         r"^    \**(\w+)(?: \(.*?\))?:", section(text, "Args") + section(text, "Attributes"), re.M
     )

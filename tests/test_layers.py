@@ -135,3 +135,12 @@ def test_the_student_t_loss_equals_scipys():
     expected = -stats.t(df, location, np.exp(log_scale)).logpdf(y)
     for shaped in (y, y[:, 0]):  # a flat one must not be broadcast
         np.testing.assert_allclose(array(head.loss(shaped, parameters)), expected, 1e-4)
+
+
+@once
+def test_a_head_learns_after_a_network_whose_output_starts_at_zero():
+    x, head = np.random.default_rng(0).normal(size=(256, 3)), kg.layers.GaussianHead(seed=0)
+    model = keras.Sequential([keras.Input((3,)), kg.layers.ResidualMLP(8, 16, 1, seed=0), head])
+    model.compile(keras.optimizers.Adam(0.02), kg.layers.NegativeLogLikelihood(head))
+    model.fit(x, x[:, 0], epochs=5, verbose=0)
+    assert np.corrcoef(array(head.mean(model(x)))[:, 0], x[:, 0])[0, 1] > 0.9

@@ -223,3 +223,54 @@ def test_a_backtest_takes_series_of_any_span(sales, monkeypatch):
 def test_a_column_with_a_stray_word_is_not_dropped_in_silence():
     wide = pd.DataFrame({"north": np.arange(140.0), "south": [*range(139), "n.a"]}, DAYS)
     assert "not forecast: 'south'" in kg.forecast(wide, 1, verbose=0).method
+
+
+def test_a_day_of_returns_does_not_undo_the_floor_but_a_signed_series_has_none(rng):
+    sold = rng.poisson(0.7, 140)
+    plain = forecast(np.where(np.arange(140) == 50, 0, sold)).paths
+    np.testing.assert_array_equal(forecast(np.where(np.arange(140) == 50, -1, sold)).paths, plain)
+    assert forecast(sold * rng.choice([-1, 1], 140)).quantile(0.05).max() < 0
+
+
+@pytest.mark.parametrize("name", ["WaveNet", "CausalConvAR"])
+def test_a_shop_sells_nothing_on_its_day_off_while_the_others_open(name, rng):
+    sales = long(rng.poisson(5, (4, 280)), pd.date_range(end=DAYS[-1], periods=280))
+    is_off = (sales["shop"] == "s0") & (sales["date"].dt.day_of_week == 6)
+    is_unborn = (sales["item"] == "b") & (sales["date"] < DAYS[-5])  # a Wednesday
+    kept = sales[~is_off & ~is_unborn & (sales["date"] < DAYS[-2])]
+    options = dict(absent="zero", seed=0, verbose=0, model=getattr(kg, name)())
+    frame = kg.forecast(kept, 14, **options).to_frame()
+    is_off = (frame["shop"] == "s0") & (frame["ds"].dt.day_of_week == 6)
+    assert is_off.sum() == 4 and ((frame["mean"] == 0) == is_off).all()
+
+
+def test_sums_over_a_lead_time_of_slow_items_are_about_as_wide_as_the_truth(rng):
+    paths = forecast(list(rng.poisson(0.15, (12, 400))), 14, n_paths=200).paths
+    ratios = paths.sum(axis=2).var(axis=1) / paths.var(axis=1).sum(axis=1)
+    assert 0.9 < np.median(ratios) < 2.5  # 1 if the rate were known
+
+
+def test_a_picture_takes_a_part_of_a_name_and_leaves_the_nights_out(sales, rng):
+    titles = [axis.get_title("left") for axis in forecast(sales).plot(series="s1").axes]
+    assert titles == ["s1, a", "s1, b"]
+    hours = pd.date_range("2021-01-04", periods=24 * 28, freq="h")
+    calls = pd.Series(rng.normal(100, 5, len(hours)), hours).between_time("9:00", "16:00")
+    for line in forecast(calls, 16).plot().axes[0].lines:
+        x, y = line.get_data()
+        drawn = np.isfinite(y[1:] + y[:-1])
+        assert drawn.sum() >= 14 and (np.diff(x)[drawn] == np.timedelta64(1, "h")).all()
+
+
+def test_a_csv_file_is_read_and_one_quantile_needs_no_list(sales, tmp_path):
+    sales.to_csv(tmp_path / "sales.csv", index=False)
+    frame = forecast(tmp_path / "sales.csv").to_frame(0.9)
+    np.testing.assert_allclose(frame["q0.9"], forecast(sales).quantile(0.9).ravel(), 1e-5)
+
+
+def test_a_wrong_model_or_an_unused_season_is_refused(sales):
+    with pytest.raises(ValueError, match="model must be None, .* got 'ar'"):
+        kg.forecast(sales, 7, model="ar")
+    with pytest.raises(ValueError, match="model must be None, .* got a DataFrame"):
+        kg.backtest(sales, 7, 3)
+    with pytest.raises(ValueError, match=r"CausalConvAR\(season=2\)"):
+        kg.anomalies(sales, model=kg.CausalConvAR(), season=2)

@@ -67,3 +67,9 @@ def test_a_panel_shows_a_season_too_faint_for_any_one_series():
 @pytest.mark.parametrize("series", [[3.0], np.ones(50), np.arange(50.0), kg.datasets.sunspots()])
 def test_a_value_a_constant_a_line_and_the_sunspots_have_no_season(series):
     assert season_of(np.asarray(series)) == 1
+
+
+def test_a_season_without_any_noise_is_found():
+    net = kg.WaveNet()
+    assert net.season_of([1, 2, 3, 4] * 10) == 4
+    assert net.season_of(np.sin(np.arange(100) * np.pi / 6)) == 12

@@ -3,14 +3,17 @@
 import contextlib
 import hashlib
 import itertools
+import re
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pandas as pd
 
 import keras_gen as kg
 from keras_gen import checks
+from keras_gen.cli.arguments import make_parser
+from keras_gen.cli.arguments.series import settle
 from keras_gen.cli.files import check_outputs, given_types, read, save_picture, say
 from keras_gen.io.large import is_parquet
 from keras_gen.io.writing import write_table
@@ -21,6 +24,26 @@ from keras_gen.series.panel import Panel
 from keras_gen.series.roles import NAMING, listed
 
 _NAMED = ("ar", "wavenet")
+_KEYWORD = re.compile(rf"(?<= )({'|'.join([*NAMING, *TIMING, 'future'])})=(?=[\s',.]|$)('?)")
+
+
+def _command(work: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
+    """It is given its file and its columns, and its errors name flags in place of keywords."""
+
+    def run(args: Namespace) -> None:
+        settle(args)
+        if args.table is None:
+            make_parser().error("the following arguments are required: SERIES")
+        try:
+            work(args)
+        except ValueError as error:
+            raise ValueError(_KEYWORD.sub(_flag, str(error))) from error
+
+    return run
+
+
+def _flag(keyword: re.Match) -> str:
+    return f"--{keyword[1].replace('_', '-')} {keyword[2]}".rstrip()
 
 
 def _model(args: Namespace) -> Any:
@@ -63,6 +86,7 @@ def _report(skipped: dict[Any, str]) -> None:
         say(f"Left out: {len(skipped) - 20:,} more series.")
 
 
+@_command
 def forecast(args: Namespace) -> None:
     check_outputs(args, table=args.out, model=args.save, picture=args.plot)
     model = _model(args)
@@ -86,9 +110,10 @@ def forecast(args: Namespace) -> None:
 
     summed, levels = args.by is not None or args.steps, list(itertools.chain(*args.quantiles))
     options = {"joint": bool(summed), "nonnegative": not args.allow_negative}
-    parts = request.forecasts(args.seed, whole=args.by is not None, **options)
+    parts: Iterable[Forecast] = request.forecasts(args.seed, whole=args.by is not None, **options)
     parts = (part.total(args.by, args.steps) if summed else part for part in parts)
-    write_table((part.to_frame(levels) for part in _plotted(parts, args.plot)), args.out)
+    parts = _plotted(parts, args.plot) if args.plot else parts
+    write_table((part.to_frame(levels) for part in parts), args.out)
 
 
 def _fingerprint(panel: Panel) -> bytes:
@@ -98,17 +123,19 @@ def _fingerprint(panel: Panel) -> bytes:
     return digest.digest()
 
 
-def _plotted(parts: Iterator[Forecast], path: str | None) -> Iterator[Forecast]:
-    """The same parts. The picture is of the one that holds the largest series."""
-    largest, chosen = -1.0, None
+def _plotted(parts: Iterable[Forecast], path: str) -> Iterator[Forecast]:
+    """The same parts. After the last, there is a picture of the largest series of all."""
+    from keras_gen.plots.series import largest_fans
+
+    fans, n_series = [], 0
     for part in parts:
-        if path and (size := abs(part.all_paths.mean(axis=(1, 2, 3))).max()) > largest:
-            largest, chosen = size, part
+        fans += part.fans()
+        n_series += len(part.ids)
         yield part
-    if path and chosen:
-        save_picture(chosen.plot(), path)
+    save_picture(largest_fans(fans, n_series), path)
 
 
+@_command
 def backtest(args: Namespace) -> None:
     check_outputs(args, table=args.out, picture=args.plot)
     model = _model(args)
@@ -136,6 +163,7 @@ def backtest(args: Namespace) -> None:
     write_table([table if args.show == "frame" else table.round(6).reset_index()], args.out)
 
 
+@_command
 def anomalies(args: Namespace) -> None:
     check_outputs(args, table=args.out, picture=args.plot)
     model = _model(args)

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_gen.forecasting import train_if_it_pays
+from keras_gen.forecasting import chosen_model, panel_and_fit, train_if_it_pays
 from keras_gen.models.forecaster import Forecaster
-from keras_gen.models.wavenet import WaveNet
 from keras_gen.seeds import generator
 from keras_gen.series import tails
 from keras_gen.series.forecast import labels
 from keras_gen.series.future import Future
-from keras_gen.series.inputs import KEYWORDS
-from keras_gen.series.panel import Panel
+from keras_gen.series.panel import Panel, Shared
 
 N_PATHS = 1000
 LEAST_BEFORE = 5  # values, or a season, unless that is over a quarter of the series
@@ -29,32 +27,34 @@ def anomalies(
     seed: int | None = 0,
     **keywords: Any,
 ) -> pd.DataFrame:
-    """Each value beside the forecast that was made for it one step before.
+    """How surprising each value was, beside the forecast that was made one step before.
 
     Args:
-        series, season, model, **keywords: As in `kg.forecast`.
+        series: One series or many, in any form that `kg.forecast` takes.
+        season: The number of steps in a cycle. If None it comes from the dates or the values.
+        model: To use in place of the pretrained `WaveNet`.
+        seed: Makes the result repeatable.
+        **keywords: They describe the series, as in `kg.forecast`.
 
     Returns:
-        A row for each value, with the median that was `expected`, the `low` and `high` ends of
+        A row for each `value`, with the median that was `expected`, the `low` and `high` ends of
         the 99% interval, and the `tail_probability`: twice the chance of a value as far out on its
         side. These are NaN where a value has too little before it. `kg.plots.anomalies` draws it.
 
-    >>> found = kg.anomalies([10, 12, 11, 9, 10, 11, 12, 9, 10, 11, 30, 10, 12])
-    >>> found["value"][found["tail_probability"] < 0.01].tolist()
-    [30.0]
+    Example:
+        >>> found = kg.anomalies([10, 12, 11, 9, 10, 11, 12, 9, 10, 11, 90, 10, 12])
+        >>> found.nsmallest(1, "tail_probability")["value"].tolist()
+        [90.0]
     """
-    model = WaveNet(season, seed=seed) if model is None else model
-    model.check_fit_arguments(keywords)
-    panel = model.panel(series, **{key: keywords.pop(key) for key in KEYWORDS if key in keywords})
-    train_if_it_pays(model, panel, keywords)
+    model = chosen_model(model, season, seed)
+    panel, fit = panel_and_fit(model, series, keywords)
+    train_if_it_pays(model, panel, fit)
     season = model.season_of(panel)
-    panel = dataclasses.replace(panel, studied=(season, None))
+    panel = dataclasses.replace(panel, shared=Shared(season))  # a pattern would know later values
     values, offsets = panel.targets().packed.rows.astype(float), panel.packed.offsets
     which = np.repeat(np.arange(len(panel.series)), panel.lengths)
-    places, known = (
-        np.arange(len(values)) - offsets[which],
-        np.isfinite(panel.packed.rows).all(axis=1),
-    )
+    places = np.arange(len(values)) - offsets[which]
+    known = np.isfinite(panel.packed.rows).all(axis=1)
     before = np.cumsum(known) - known
     least = np.maximum(
         np.minimum(max(season, LEAST_BEFORE), panel.lengths // 4), model.least_history
@@ -63,10 +63,8 @@ def anomalies(
     rows, rng = np.flatnonzero(judged), generator(seed)
     rows = rows[places[rows].argsort(kind="stable")]  # histories of like lengths go together
     centre, results = np.full((2, 3, *values.shape), np.nan)
-    smooth, ranks = (
-        np.isfinite(values) & judged[:, None],
-        (np.array(tails.CENTRE) * N_PATHS).astype(int),
-    )
+    smooth = np.isfinite(values) & judged[:, None]
+    ranks = (np.array(tails.CENTRE) * N_PATHS).astype(int)
     for part in (rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE)):
         paths = _next_paths(model, panel, which[part], places[part], rng)
         centre[:, part], results[:, part] = paths[ranks], tails.from_paths(values[part], paths)
@@ -78,7 +76,7 @@ def anomalies(
                     values[rows, channel], centre[:, rows, channel], places[rows]
                 )
 
-    dates = [panel.dates(one, 0, len(one.values)) for one in panel.series]
+    dates = panel.by_span(lambda one: panel.dates(one, 0, len(one.values)))
     columns = labels(panel, dates) | {"value": values.ravel(), "expected": centre[1].ravel()}
     columns |= dict(zip(("low", "high", "tail_probability"), results.reshape(3, -1)))
     return pd.DataFrame(columns).dropna(subset="value", ignore_index=True)

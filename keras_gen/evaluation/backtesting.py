@@ -8,8 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from keras_gen import checks
-from keras_gen.forecasting import train_if_it_pays
-from keras_gen.models.wavenet import WaveNet
+from keras_gen.forecasting import chosen_model, train_if_it_pays
 from keras_gen.seeds import generator
 from keras_gen.series.forecast import Forecast, labels
 from keras_gen.series.future import Future
@@ -23,24 +22,42 @@ LEAST_LASTING = 0.25  # of the series reach the last window, where all are of on
 
 @dataclass
 class Backtest:
-    """The measures are MASE, sMAPE (%), wQL, coverage and bias."""
+    """What `kg.backtest` found. The measures are MASE, sMAPE (%), wQL, coverage and bias.
 
-    summary: pd.DataFrame  # a row for each model
-    by_horizon: pd.DataFrame  # for each model and step ahead
-    by_series: pd.DataFrame  # for the model on each series, with the worst MASE first
-    frame: pd.DataFrame  # each forecast of the model, beside the truth `y`
-    forecasts: list[Forecast]  # one for each window, earliest first
+    Attributes:
+        summary: The measures of the model, of naive and of seasonal naive, a row for each.
+        by_horizon: The same for each step ahead.
+        by_series: The model's measures on each series, with the worst MASE first.
+        frame: Each forecast of the model, beside its `origin` and the truth `y`.
+        forecasts: The `Forecast` of each window, earliest first.
+        season: That of MASE and of seasonal naive.
+        skipped: By name, why a series was not tested.
+
+    Example:
+        >>> result = kg.backtest(kg.CausalConvAR(2), kg.datasets.sunspots(), horizon=5)
+        >>> result.frame.shape, len(result.forecasts)
+        ((15, 8), 3)
+        >>> result.plot().savefig("scores.png")
+    """
+
+    summary: pd.DataFrame
+    by_horizon: pd.DataFrame
+    by_series: pd.DataFrame
+    frame: pd.DataFrame
+    forecasts: list[Forecast]
     season: int
-    skipped: dict[Any, str]  # by name, why a series was not tested
+    skipped: dict[Any, str]
 
     def __repr__(self) -> str:
         skipped = f"\nNot tested: {checks.listing(self.skipped, 5)}" if self.skipped else ""
         return self.summary.to_string(float_format="{:.4g}".format) + skipped
 
-    def to_frame(self) -> pd.DataFrame:
-        return self.frame
-
     def plot(self) -> Any:
+        """Each measure by the number of steps ahead, for the model and both naive forecasts.
+
+        Returns:
+            A matplotlib figure.
+        """
         from keras_gen.plots.series import scores_by_horizon
 
         return scores_by_horizon(self.by_horizon.drop(columns="bias"), COVERAGE)
@@ -62,16 +79,31 @@ def backtest(
     """Forecast the last `windows` stretches of `horizon` steps, each from all before it.
 
     Args:
-        model: A fresh copy is fitted once, with the arguments `fit`, on the data before the first
-            origin. With None, the forecasts are those of `kg.forecast`.
+        model: None, to do what `kg.forecast` does. Or a model, of which a fresh copy is fitted
+            once, on the data before the first window.
+        series: One series or many, in any form that `kg.forecast` takes.
+        horizon: The number of steps in a window.
+        windows: The number of windows.
+        n_paths: The number of paths of each forecast.
+        seed: Makes the result repeatable.
         season: For MASE and the seasonal naive forecast; by default the model's or the dates'.
-        **keywords: They describe the data, as in `fit`. Covariates count as known in advance,
-            unless they are `past_covariates`.
+        nonnegative: Whether the paths of a series that was never negative are floored at zero.
+        fit: Arguments for `fit`, such as `{"epochs": 5}`.
+        **keywords: They describe the series, as in `kg.forecast`. Covariates count as known in
+            advance, unless they are `past_covariates`.
+
+    Returns:
+        A `Backtest`, which prints as its `summary`.
+
+    Example:
+        >>> result = kg.backtest(None, kg.datasets.co2(), horizon=26, windows=2)
+        >>> list(result.summary.index), list(result.summary)
+        (['WaveNet', 'naive', 'seasonal naive'], ['MASE', 'sMAPE', 'wQL', 'coverage', 'bias'])
     """
     checks.count("horizon", horizon, checks.MAX_HORIZON)
     checks.count("windows", windows)
     checks.count("n_paths", n_paths, checks.MAX_PATHS)
-    copy = WaveNet(season, seed=seed) if model is None else model.fresh_copy()
+    copy = chosen_model(model, season if model is None else None, seed).fresh_copy()
     remembered = model.schema.columns if model is not None and model.schema else {}
     remembered = {
         k: v for k, v in remembered.items() if k in TIMING or isinstance(series, pd.DataFrame)
@@ -101,7 +133,7 @@ def backtest(
             panel, stops, (stops > 0) & (stops < panel.lengths), copy.least_history
         )
         if len(which):
-            steps = np.array(history.by_span(lambda one: panel.steps_ahead(one, horizon)))
+            steps = history.steps_ahead(horizon)
             truth, future = _after(panel, which, stops[which], steps)
             forecast = copy.forecast(
                 history, horizon, n_paths, rng, future=future, nonnegative=nonnegative
@@ -123,22 +155,15 @@ def _origins(panel: Panel, horizon: int, windows: int) -> tuple[np.ndarray, np.n
 
     The origins are common to all, unless few series last until the end: then each has its own.
     """
-    ends, starts = panel.ends, panel.ends - panel.lengths
+    ends, starts = panel.ends, panel.starts
     back = horizon * np.arange(windows, 0, -1)[:, None]
     if panel.spacing and panel.spacing.unit == "number" and not starts.any():  # each counts its own
         return ends - back, ends - back[0]
     if np.mean(ends > ends.max() - horizon) >= LEAST_LASTING:
         ends = 0 * ends + ends.max()
     if panel.closes:
-        first = panel.series[starts.argmin()]
-        is_open = ~panel.is_closed(panel.dates(first, 0, ends.max() - first.start))
-        earlier = np.append(0, np.cumsum(is_open))
-        back = (
-            ends
-            - first.start
-            + 1
-            - np.searchsorted(earlier, earlier[ends - first.start] - back, "right")
-        )
+        earlier, stops = np.append(0, np.cumsum(panel.is_open)), ends - starts.min()
+        back = stops + 1 - np.searchsorted(earlier, earlier[stops] - back, "right")
     origins = ends - back
     # No series may show the model a time that another is tested on.
     earliest = origins[0].min(where=origins[0] > starts, initial=ends.max())
@@ -192,7 +217,8 @@ def _scored(name: str, panel: Panel, windows: list[_Window], season: int) -> Bac
     by_series.index = pd.Index(names)
     ids = panel.columns.get("id")
     by_series.index.names = ids if by_series.index.nlevels > 1 else ["unique_id"]
-    untested = {series.name for series in panel.series} - set(names)
+    tested, why = set(names), "It has no values both before and after an origin."
+    untested = {series.name: why for series in panel.series if series.name not in tested}
     return Backtest(
         summary.droplevel(1).rename_axis("model"),
         pd.concat(by_horizon, names=["model", "horizon"]),
@@ -200,19 +226,14 @@ def _scored(name: str, panel: Panel, windows: list[_Window], season: int) -> Bac
         pd.concat([_tidy(window) for window in windows], ignore_index=True),
         [window.forecast for window in windows],
         season,
-        panel.skipped
-        | {
-            s.name: "It has no values both before and after an origin."
-            for s in panel.series
-            if s.name in untested
-        },
+        panel.skipped | untested,
     )
 
 
 def _tidy(window: _Window) -> pd.DataFrame:
     history, frame = window.forecast.history, window.forecast.to_frame()
     _, horizon, channels = window.truth.shape
-    lasts = [history.dates(s, n - 1, n) for s, n in zip(history.series, history.lengths)]
+    lasts = history.by_span(lambda one: history.dates(one, len(one.values) - 1, len(one.values)))
     more = {
         "origin": labels(history, lasts)["ds"].repeat(horizon),
         "horizon": np.resize(np.arange(1, horizon + 1).repeat(channels), len(frame)),

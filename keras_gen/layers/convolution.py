@@ -19,6 +19,7 @@ class CausalConv1D(keras.Layer):
     """y[t] = bias + Σₖ x[t - k · dilation_rate] @ kernel[-1 - k], with zeros before the start.
 
     It equals `Conv1D(padding="causal")` without an activation, and suits fused loops on a CPU.
+    It maps `(batch, time, channels)` to `(batch, time, filters)`.
 
     Args:
         filters: The number of output channels.
@@ -27,11 +28,9 @@ class CausalConv1D(keras.Layer):
         use_bias: Whether there is a bias.
         seed: Fixes the first weights.
 
-    Shapes:
-        `(batch, time, channels)` to `(batch, time, filters)`.
-
-    >>> CausalConv1D(4, kernel_size=2)(ops.ones((1, 9, 3))).shape[1:] == (9, 4)
-    True
+    Example:
+        >>> tuple(kg.layers.CausalConv1D(4, kernel_size=2)(np.ones((1, 9, 3))).shape)
+        (1, 9, 4)
     """
 
     def __init__(
@@ -88,13 +87,16 @@ class WaveNetBlock(keras.Layer):
     """x + Dense(tanh(a) · sigmoid(b)), where a and b are a causal convolution of x, two taps wide.
 
     Blocks with dilations 1, 2, 4, ... see twice as far back with each (van den Oord et al. 2016).
+    It maps `(batch, time, channels)` to the same shape.
 
     Args:
         dilation_rate: How far back the older tap lies.
         seed: Fixes the first weights.
 
-    Shapes:
-        `(batch, time, channels)` to the same.
+    Example:
+        >>> blocks = keras.Sequential([kg.layers.WaveNetBlock(2**k) for k in range(3)])
+        >>> tuple(blocks(np.ones((1, 20, 8))).shape)  # each output has seen 8 inputs
+        (1, 20, 8)
     """
 
     def __init__(self, dilation_rate: int = 1, seed: int | None = None, **kwargs: Any) -> None:

@@ -19,13 +19,16 @@ from keras_gen.seeds import Seed, generator
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 _LOG_SCALES = (-7.0, 5.0)
+_GAIN = 0.1  # not 0: after features that start at zero too, no gradient would ever flow
 _OCTILES = [NormalDist().inv_cdf(k / 8) for k in range(1, 8)]
 
 
 class Head(keras.Layer):
-    """value = location + exp(log_scale) · z. Subclass, register, and say how z is distributed.
+    """The last layer of a network that predicts a distribution: value = location + scale · z.
 
-    That takes `standard_loss` and `standard_sample`, and `initial_shape` if z has parameters.
+    It maps features `(..., width)` to parameters `(..., channels, k)`: the location, the log of the
+    scale, then those of z. A subclass says how z is distributed, in `standard_loss` and
+    `standard_sample`, and in `initial_shape` if z has parameters.
 
     Args:
         channels: The number of values to predict at each position.
@@ -34,13 +37,20 @@ class Head(keras.Layer):
             has any that is symmetric. Among paths of one series, that steadies the median.
         seed: Fixes the first weights.
 
-    Shapes:
-        Features `(..., width)` to parameters `(..., channels, k)`: the location, the log scale,
-        then those of z.
-
     Attributes:
         initial_shape: The raw parameters of z before training.
         discrete: Whether the values are counts.
+
+    Example:
+        >>> class LaplaceHead(kg.layers.Head):
+        ...     def standard_loss(self, z, shape):
+        ...         return keras.ops.abs(z) + 0.693147
+        ...     def standard_sample(self, shape, rng):
+        ...         return rng.laplace(size=shape.shape[:-1])
+        >>> head = LaplaceHead(channels=3)
+        >>> parameters = head(np.zeros((5, 16)))
+        >>> tuple(parameters.shape)
+        (5, 3, 2)
     """
 
     initial_shape: tuple[float, ...] = ()
@@ -64,7 +74,7 @@ class Head(keras.Layer):
         if self.project:
             start = np.tile([0, 0, *self.initial_shape], self.channels).astype("float32")
             rng = generator(self.seed)
-            self.dense = dense(features_shape[-1], len(start), rng, gain=0, dtype="float32")
+            self.dense = dense(features_shape[-1], len(start), rng, _GAIN, dtype="float32")
             self.dense.bias.assign(start)
 
     def call(
@@ -97,23 +107,76 @@ class Head(keras.Layer):
         return parameters
 
     def standard_loss(self, z: Tensor, shape: Tensor) -> Tensor:
-        """-log p(z), from z, `(..., channels)`, and its parameters along one more axis."""
+        """What a subclass implements, on tensors: -log p(z).
+
+        Args:
+            z: `(..., channels)`.
+            shape: Its parameters, along one more axis.
+
+        Returns:
+            `(..., channels)`.
+        """
         raise NotImplementedError
 
     def standard_sample(self, shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One z for each row of parameters in `shape`."""
+        """What a subclass implements, on arrays: draws of z.
+
+        Args:
+            shape: Its parameters, `(..., channels, n)`.
+            rng: The source of all noise.
+
+        Returns:
+            `(..., channels)`.
+        """
         raise NotImplementedError
 
     def loss(self, y: Tensor, parameters: Tensor, noise: Tensor = None) -> Tensor:
-        """The negative log likelihood of each of the values `y`, `(..., channels)`."""
+        """The negative log likelihood of each value.
+
+        Args:
+            y: The values, `(..., channels)`.
+            parameters: What the head gave.
+            noise: For a head whose loss is random, what `draw_noise` gave.
+
+        Returns:
+            A tensor `(..., channels)`.
+
+        Example:
+            >>> round(float(keras.ops.mean(head.loss(np.ones((5, 3)), parameters))), 2)
+            1.69
+        """
         z = _standardized(y, parameters)
         return self.standard_loss(z, parameters[..., 2:]) + parameters[..., 1]
 
-    def mean(self, parameters: np.ndarray) -> np.ndarray:
-        return parameters[..., 0]
+    def mean(self, parameters: Tensor) -> np.ndarray:
+        """The mean of each value.
+
+        Args:
+            parameters: What the head gave.
+
+        Returns:
+            An array `(..., channels)`.
+
+        Example:
+            >>> head.mean(parameters).shape
+            (5, 3)
+        """
+        return ops.convert_to_numpy(parameters)[..., 0]
 
     def sample(self, parameters: Tensor, seed: Seed = None) -> np.ndarray:
-        """One draw of each value, `(..., channels)`."""
+        """One draw of each value.
+
+        Args:
+            parameters: What the head gave.
+            seed: A number or a NumPy generator, which makes the draws repeatable.
+
+        Returns:
+            An array `(..., channels)`.
+
+        Example:
+            >>> head.sample(parameters, seed=0).shape
+            (5, 3)
+        """
         rng, parameters = generator(seed), ops.convert_to_tensor(parameters, "float32")
         noise = ops.convert_to_tensor(self.draw_noise(rng, tuple(parameters.shape[:-1])))
         return self.draw(to_numpy(self.transport(parameters, noise)), rng)
@@ -167,7 +230,14 @@ def _pick(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 @register
 class GaussianHead(Head):
-    """z is a unit Gaussian."""
+    """A Gaussian. Its parameters are the mean and the log of the standard deviation.
+
+    Its arguments and methods are those of `Head`.
+
+    Example:
+        >>> tuple(kg.layers.GaussianHead(channels=3)(np.zeros((5, 16))).shape)
+        (5, 3, 2)
+    """
 
     def standard_loss(self, z: Tensor, shape: Tensor) -> Tensor:
         return _gaussian_loss(z)
@@ -178,7 +248,14 @@ class GaussianHead(Head):
 
 @register
 class StudentTHead(Head):
-    """z is Student's t, with 2.1 to 32 degrees of freedom."""
+    """Student's t, for values with outliers. It learns its 2.1 to 32 degrees of freedom.
+
+    Its arguments and methods are those of `Head`.
+
+    Example:
+        >>> tuple(kg.layers.StudentTHead(channels=3)(np.zeros((5, 16))).shape)
+        (5, 3, 3)
+    """
 
     initial_shape = (0.0,)
 
@@ -211,7 +288,14 @@ class StudentTHead(Head):
 
 @register
 class MixtureHead(Head):
-    """z is a mixture of four Gaussians: their logits, then means, then log scales."""
+    """Four Gaussians, for skew or several modes. z has their logits, means and log scales.
+
+    Its arguments and methods are those of `Head`.
+
+    Example:
+        >>> tuple(kg.layers.MixtureHead(channels=3)(np.zeros((5, 16))).shape)
+        (5, 3, 14)
+    """
 
     initial_shape = (0, 0, 0, 0, -1, -0.3, 0.3, 1, -0.3, -0.7, -0.7, -0.3)
 
@@ -228,7 +312,8 @@ class MixtureHead(Head):
         noise = self._paired(rng.standard_normal(mean.shape))
         return mean + np.exp(np.clip(log_scale, -6, 3)) * noise
 
-    def mean(self, parameters: np.ndarray) -> np.ndarray:
+    def mean(self, parameters: Tensor) -> np.ndarray:
+        parameters = ops.convert_to_numpy(parameters)
         logits, means, _ = np.split(parameters[..., 2:], 3, axis=-1)
         shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
         return parameters[..., 0] + np.exp(parameters[..., 1]) * np.average(means, -1, shares)
@@ -236,7 +321,18 @@ class MixtureHead(Head):
 
 @register
 class NegativeBinomialHead(Head):
-    """Counts. The parameters are their mean, their mean count and size, the offset and the unit."""
+    """A negative binomial, for counts. Its first parameter is their mean.
+
+    The others are that mean and the size in counts, and the offset and the unit of the values.
+
+    Its arguments and methods are those of `Head`.
+
+    Example:
+        >>> head = kg.layers.NegativeBinomialHead()
+        >>> counts = head.sample(head(np.zeros((50, 16))), seed=0)
+        >>> bool((counts == counts.round()).all())
+        True
+    """
 
     discrete = True
 
@@ -264,9 +360,15 @@ class NegativeBinomialHead(Head):
 
 @register
 class QuantizedHead(Head):
-    """z is a softmax over 128 bins, finest near zero.
+    """A softmax over 128 bins of z, finest near zero, for any shape of one value.
 
     Its loss is that of the bin, plus a Gaussian one that trains the location and the scale.
+
+    Its arguments and methods are those of `Head`.
+
+    Example:
+        >>> tuple(kg.layers.QuantizedHead(channels=3)(np.zeros((5, 16))).shape)
+        (5, 3, 130)
     """
 
     _BINS, _EDGE = 128, 3.5  # the bins are even in arcsinh(z)
@@ -285,9 +387,18 @@ class QuantizedHead(Head):
 
 @register
 class FlowHead(Head):
-    """z has any shape, over all channels jointly, by flow matching given the features.
+    """Any shape, over all channels jointly, by flow matching given the features.
 
-    Its loss is the flow's, plus a Gaussian one that trains the location and the scale.
+    Its loss is the flow's, plus a Gaussian one that trains the location and the scale. That loss
+    has weights, so train the head with `targets=`, or with its `loss` in `compute_loss`.
+
+    Its arguments and methods are those of `Head`.
+
+    Example:
+        >>> head, x, y = kg.layers.FlowHead(channels=2), keras.Input((16,)), keras.Input((2,))
+        >>> model = keras.Model([x, y], head(x, targets=y))  # compile it without a loss
+        >>> head.sample(head(np.zeros((5, 16))), seed=0).shape
+        (5, 2)
     """
 
     _MATCHER, _STEPS = FlowMatcher(time_power=1.5, gaussian_skip=True), 8
@@ -348,7 +459,20 @@ def _rows(tensor: Tensor) -> Tensor:
 
 @register
 class NegativeLogLikelihood(keras.Loss):
-    """`head.loss` for `compile`, in a model whose output is that head's."""
+    """The loss of a head, for `compile`. Targets are `(..., channels)`.
+
+    Args:
+        head: The model's last layer.
+
+    Example:
+        >>> head = kg.layers.GaussianHead()
+        >>> model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(8, "tanh"), head])
+        >>> model.compile("adam", kg.layers.NegativeLogLikelihood(head))
+        >>> x = np.random.default_rng(0).normal(size=(32, 3))
+        >>> history = model.fit(x, x.sum(axis=1), verbose=0)
+        >>> head.sample(model(x)).shape
+        (32, 1)
+    """
 
     def __init__(self, head: Head, **kwargs: Any) -> None:
         super().__init__(**kwargs)

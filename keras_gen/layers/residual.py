@@ -16,13 +16,17 @@ from keras_gen.seeds import generator
 class ResidualMLP(keras.Layer):
     """A dense layer, then `n_layers` times h + Dense(silu(h)), then an output that starts at zero.
 
+    It maps `(..., features)` to `(..., n_outputs)`.
+
     Args:
         n_outputs: The size of the output, which is float32 also under mixed precision.
-        n_units, n_layers: The width, and the number of residual layers.
+        n_units: The width.
+        n_layers: The number of residual layers.
         seed: Fixes the first weights.
 
-    Shapes:
-        `(..., features)` to `(..., n_outputs)`.
+    Example:
+        >>> tuple(kg.layers.ResidualMLP(2, n_units=16, n_layers=2)(np.ones((5, 3))).shape)
+        (5, 2)
     """
 
     def __init__(

@@ -41,24 +41,33 @@ class Regression:
 
 @register
 class CausalConvAR(Forecaster[Regression]):
-    """x_t = intercept + A_1 x_{t-1} + ... + A_order x_{t-order} + covariates + noise.
+    """An autoregression as one causal convolution, for one channel or several.
 
-    `solve`, and `fit` with the default optimizer, give exact least squares. With an optimizer of
-    your own, `fit` descends from random weights.
+    x[t] = intercept + A₁ x[t - 1] + ... + Aₚ x[t - p] + effects of covariates + noise.
 
-    With all arguments but `criterion` and `season` left alone, least squares is kept only for long
-    stationary series. Others are shrunk toward simple forecasts, in logs where those fit better:
-    `statistics()` says which. In both cases the noise of the paths follows recent volatility.
+    With an `order` or a `max_order`, `solve` and a plain `fit` give exact least squares. With an
+    optimizer of your own, `fit` descends from random weights. `CausalConvAR()` keeps least squares
+    for long stationary series, and shrinks others toward simple forecasts, in logs where those fit
+    better; `statistics()` says which.
 
     Args:
         order: The number of lags, or "auto" to choose it at the first fit.
-        intercept: Whether there is a constant term.
-        standardize: Whether the kernel works on rescaled data. Results are in the user's units.
+        intercept: Whether there is a constant term. False asks for least squares.
+        standardize: Whether the kernel works on rescaled data. Results are in the user's units
+            either way. False asks for least squares.
         max_order: The largest order that "auto" tries; chosen from the data if None.
         criterion: "bic" or "aic", which chooses the order for least squares.
         season: Steps in a cycle, which "auto" then reaches past. By default from the dates, or
             else from the values.
         seed: Fixes the first weights and the order of the batches.
+
+    Example:
+        >>> sunspots = kg.datasets.sunspots()
+        >>> ar = kg.CausalConvAR(order=2).solve(sunspots)
+        >>> ar.order, ar.coefficients.round(2), round(ar.intercept, 1)
+        (2, array([ 1.39, -0.69]), 14.9)
+        >>> ar.forecast(sunspots, horizon=11).mean.shape
+        (11,)
     """
 
     state_type = Regression
@@ -97,7 +106,7 @@ class CausalConvAR(Forecaster[Regression]):
         )
 
     @property
-    def borrows(self) -> bool:
+    def adjusts(self) -> bool:
         return self.state.design.transform is not None
 
     @property
@@ -158,6 +167,7 @@ class CausalConvAR(Forecaster[Regression]):
 
     @property
     def order(self) -> int | str:
+        """The number of lags; "auto" until the first fit has chosen it."""
         return self.state.design.order if self.has_state else self.given_order or "auto"
 
     # The network
@@ -254,7 +264,21 @@ class CausalConvAR(Forecaster[Regression]):
         return Plan(windows, STEPS, LEARNING_RATE, validation=validation, finish=record)
 
     def solve(self, series: Any, **keywords: Any) -> "CausalConvAR":
-        """Put the exact answer in the kernel. Keywords are those of `fit`."""
+        """Put the exact answer in the kernel, without gradient descent.
+
+        Args:
+            series: One series or many, in any form that `kg.forecast` takes.
+            **keywords: They describe the series, as in `kg.forecast`.
+
+        Returns:
+            The model itself.
+
+        Example:
+            >>> growth = kg.datasets.macrodata()[["realgdp", "realinv"]].pct_change()[1:]
+            >>> var = kg.CausalConvAR(order=2).solve(growth, channels=["realgdp", "realinv"])
+            >>> var.coefficients.shape
+            (2, 2, 2)
+        """
         panel, is_new = self.panel(series, **keywords), self.schema is None
         with self.all_or_nothing():
             if is_new:
@@ -333,6 +357,7 @@ class CausalConvAR(Forecaster[Regression]):
 
     @property
     def intercept(self) -> float | np.ndarray:
+        """A number, or `(channels,)`. Like the coefficients, it is of logs if those were taken."""
         weights, design = self._best_weights(), self.state.design
         constant = statistics.in_user_units(design, weights)[0] * design.intercept + 0.0
         return float(constant[0]) if design.n_channels == 1 else constant
@@ -347,7 +372,15 @@ class CausalConvAR(Forecaster[Regression]):
         return estimate
 
     def statistics(self) -> Statistics:
-        """Standard errors, roots, criteria and a residual test of the last `fit` or `solve`."""
+        """Standard errors, roots, criteria and a residual test of the last `fit` or `solve`.
+
+        Returns:
+            `Statistics`, which print as a report.
+
+        Example:
+            >>> ar.statistics().table["std_error"].round(2).tolist()
+            [1.55, 0.04, 0.04]
+        """
         estimate = self._fresh_estimate()
         return statistics.summarise(self.state.design, estimate)
 
@@ -363,26 +396,69 @@ class CausalConvAR(Forecaster[Regression]):
     def impulse_responses(
         self, steps: int = 10, orthogonal: bool = False, level: float = 0.95
     ) -> pd.DataFrame:
-        """The `effect` of a shock in each channel on each, from step 0 on, with asymptotic bands.
+        """How a shock in each channel moves every channel. It needs least squares.
 
-        A shock is one unit. If `orthogonal`, it is one standard deviation, and at once moves the
-        channels that come after it. `kg.plots.impulse_responses` draws the result.
+        Args:
+            steps: The last step after the shock, which is step 0.
+            orthogonal: If False, a shock is one unit. If True, it is one standard deviation, and
+                at once moves the channels that come after it.
+            level: The coverage of the asymptotic bands.
+
+        Returns:
+            The `effect`, its `std_error`, `low` and `high`, by step, response and impulse.
+            `kg.plots.impulse_responses` draws them.
+
+        Example:
+            >>> var.impulse_responses(10).loc[(1, "realinv", "realgdp"), "effect"].round(1).item()
+            2.4
         """
         return self._study().impulse_responses(steps, orthogonal, level)
 
     def variance_shares(self, steps: int = 10) -> pd.DataFrame:
-        """The share of each channel's forecast variance that each orthogonal shock causes."""
+        """The share of each channel's forecast variance that each orthogonal shock causes.
+
+        Args:
+            steps: The longest horizon.
+
+        Returns:
+            A row for each channel and step, and a column for each shock. Each row sums to 1.
+
+        Example:
+            >>> var.variance_shares(10).loc[("realinv", 10)].round(1).tolist()
+            [0.6, 0.4]
+        """
         return self._study().variance_shares(steps)
 
     def granger(self, cause: Any, effect: Any) -> pd.Series:
         """The F test that the past of `cause` does not help to predict `effect`.
 
-        Each is a channel, or a list of them. A small `p_value` means that it does help.
+        Args:
+            cause: A channel, or a list of them.
+            effect: Another, or a list of others.
+
+        Returns:
+            The `statistic`, `p_value`, `df` and `df_residual`. A small p means that it does help.
+
+        Example:
+            >>> bool(var.granger("realgdp", "realinv")["p_value"] < 0.01)
+            True
         """
         return self._study().granger(cause, effect)
 
     def one_step(self, series: Any, **keywords: Any) -> np.ndarray | list[np.ndarray]:
-        """Each value predicted from its past. The first `order` have too little, and are NaN."""
+        """Each value predicted from its past.
+
+        Args:
+            series: One series or many, in any form that `kg.forecast` takes.
+            **keywords: They describe the series, as in `kg.forecast`.
+
+        Returns:
+            `(time,)` or `(time, channels)`, or a list of those. The first `order` values are NaN.
+
+        Example:
+            >>> ar.one_step(sunspots)[:4].round(1)
+            array([ nan,  nan, 26.8, 29.6])
+        """
         self.require_trained()
         panel, order = self.panel(series, **keywords), self.state.design.order
         if not self.state.design.transform:

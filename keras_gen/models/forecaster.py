@@ -13,11 +13,11 @@ from keras_gen import checks
 from keras_gen.models.base import GenerativeModel
 from keras_gen.models.stateful import State
 from keras_gen.seeds import Seed, generator
-from keras_gen.series import borrowing
+from keras_gen.series import borrowing, sales
 from keras_gen.series.forecast import Forecast
 from keras_gen.series.future import known_columns, line_up
 from keras_gen.series.inputs import KEYWORDS, as_panel
-from keras_gen.series.panel import Panel, Schema
+from keras_gen.series.panel import Panel, Schema, Shared
 from keras_gen.series.windows import WindowDataset
 from keras_gen.training.plan import Job
 
@@ -27,11 +27,19 @@ def panel_of(data: Any, **keywords: Any) -> Panel:
 
 
 class Forecaster(GenerativeModel[State]):
-    """A model of time series. Its state has a `schema`, and it implements `simulate`.
+    """The base class of `WaveNet` and `CausalConvAR`, and of your own model of time series.
 
-    Every method that takes series also takes the keywords that describe them: `time`, `value`,
-    `id`, `channels`, `covariates`, `past_covariates`, `static`, `every`, `absent` and `calendar`.
-    Those that train take a `sample_weight` for each series or for each value.
+    Every method that takes series also takes the keywords that describe them, as `kg.forecast`
+    does, and a trained model remembers them. Those that train also take a `sample_weight` for each
+    series or each value. A subclass keeps a `schema` in its state, and implements `simulate`.
+
+    Args:
+        seed: Fixes the first weights and the batches.
+
+    Example:
+        >>> model = kg.CausalConvAR().solve(kg.datasets.nile())
+        >>> isinstance(model, kg.Forecaster)
+        True
     """
 
     data_keywords = KEYWORDS
@@ -43,25 +51,38 @@ class Forecaster(GenerativeModel[State]):
         return 1
 
     @property
-    def borrows(self) -> bool:
-        """Whether a short series takes its seasonal pattern from the others."""
+    def adjusts(self) -> bool:
+        """Whether short series borrow a season, and returns and days off are allowed for."""
         return True
 
     def simulate(
         self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """`(series, n_paths, horizon, channels)`, given `(series, horizon, covariates)`."""
-        raise NotImplementedError
+        """What a subclass implements: draw paths. `forecast` does the reading and the checking.
 
-    def marginals(
-        self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Like `simulate`, where each step's values may be in any order."""
-        return self.simulate(history, future, n_paths, rng)
+        Args:
+            history: The series. None ends in a gap.
+            future: Their covariates, `(series, horizon, covariates)`; the last may be 0.
+            n_paths: The number of paths for each.
+            rng: The source of all noise.
+
+        Returns:
+            `(series, n_paths, horizon, channels)`, in the user's units.
+
+        Example:
+            >>> history, rng = model.panel(kg.datasets.nile()), np.random.default_rng(0)
+            >>> model.simulate(history, np.empty((1, 5, 0)), 20, rng).shape
+            (1, 20, 5, 1)
+        """
+        raise NotImplementedError
 
     def is_stratified(self, panel: Panel, n_paths: int) -> bool:
         """Whether the values of a step are evenly spaced quantiles, and not random draws."""
         return False
+
+    def marginals(self, history: Panel, future: np.ndarray, n_paths: int) -> np.ndarray:
+        """Where they are: like `simulate`, but each step's values may be in any order."""
+        raise NotImplementedError
 
     def next_values(self, panel: Panel) -> list[np.ndarray]:
         """For each series, `(time, channels)`: at each time, the expected value of the next."""
@@ -85,11 +106,16 @@ class Forecaster(GenerativeModel[State]):
 
     def study(self, panel: Panel) -> Panel:
         """With what its series share, which then holds for any part of them."""
-        if panel.studied:
+        if panel.shared:
             return panel
         season = self.season_of(panel)
-        pattern = borrowing.shared_pattern(panel, season) if self.borrows else None
-        return dataclasses.replace(panel, studied=(season, pattern))
+        if not self.adjusts:
+            return dataclasses.replace(panel, shared=Shared(season))
+        panel = sales.without_returns(panel)
+        pattern = borrowing.shared_pattern(panel, season)
+        return dataclasses.replace(
+            panel, shared=Shared(season, pattern, sales.days_off(panel, season))
+        )
 
     def prepare(self, x: Any, **keywords: Any) -> Any:
         return x if isinstance(x, WindowDataset) else self.panel(x, **keywords)
@@ -136,14 +162,24 @@ class Forecaster(GenerativeModel[State]):
         joint: bool = True,
         **keywords: Any,
     ) -> Forecast:
-        """Sample `n_paths` continuations of each series, feeding each value back.
+        """Draw continuations of each series. Unlike `kg.forecast`, it never fits.
 
         Args:
-            horizon: The number of steps. Closed ones do not count.
-            future: The covariates of those steps.
+            series: One series or many, in any form that `kg.forecast` takes.
+            horizon: The number of steps ahead. Closed ones do not count.
+            n_paths: The number of paths to draw for each series.
+            seed: Makes the result repeatable.
+            future: The covariates over the horizon: a DataFrame, or `(horizon, covariates)` arrays.
             nonnegative: Whether the paths of a series that was never negative are floored at zero.
-            joint: If False, there are means and quantiles alone, which can be much faster.
-            **keywords: They describe the series, as in `fit`.
+            joint: If False, there are means and quantiles but no paths, which can be much faster.
+            **keywords: They describe the series, as in `kg.forecast`.
+
+        Returns:
+            A `Forecast`.
+
+        Example:
+            >>> model.forecast(kg.datasets.nile(), horizon=10, seed=0)
+            Forecast(series=1, horizon=10, paths=100)
         """
         self.require_trained()
         checks.count("horizon", horizon, checks.MAX_HORIZON)
@@ -152,13 +188,20 @@ class Forecaster(GenerativeModel[State]):
         self.check_history(panel)
         checks.result_size(len(panel.series), n_paths, horizon, panel.schema.n_channels)
         known, rng = line_up(future, panel, horizon).values, generator(seed)
-        steps = np.array(panel.by_span(lambda one: panel.steps_ahead(one, horizon)))
-        borrowers = borrowing.Borrowers(panel, panel.studied and panel.studied[1])
-        draw = functools.partial(
-            self.simulate if joint else self.marginals, n_paths=n_paths, rng=rng
+        assert panel.shared
+        steps, borrowers = (
+            panel.steps_ahead(horizon),
+            borrowing.Borrowers(panel, panel.shared.pattern),
         )
+        stratified = self.is_stratified(panel, n_paths)
+        draw = functools.partial(self.simulate, n_paths=n_paths, rng=rng)
+        if stratified and not joint:
+            draw = functools.partial(self.marginals, n_paths=n_paths)
         paths = _paths_at(steps, borrowers.panel, known, draw)
         borrowers.restore(paths, steps, rng)
+        for index, series in enumerate(panel.series):
+            if (closed := panel.shared.days_off.get(series.name)) is not None:
+                paths[index, :, closed[(panel.ends[index] + steps[index]) % len(closed)]] = 0
         if not np.isfinite(paths).all():
             raise checks.DivergenceError(
                 "The paths overflowed: the model is explosive. Use a shorter horizon."
@@ -166,7 +209,7 @@ class Forecaster(GenerativeModel[State]):
         if nonnegative:
             lowest = np.stack([np.fmin.reduce(one.values) for one in panel.targets().series])
             np.maximum(paths, np.where(lowest >= 0, 0, -np.inf)[:, None, None], out=paths)
-        return Forecast(paths, panel, joint, self.is_stratified(panel, n_paths))
+        return Forecast(paths, panel, joint, stratified)
 
 
 def _paths_at(steps: np.ndarray, panel: Panel, known: np.ndarray, draw: Callable) -> np.ndarray:

@@ -114,7 +114,7 @@ class Format2WaveNet(Forecaster[Architecture]):
         self.outlook: Any = self.state.analogs and Outlook(self.state.analogs)
 
     @property
-    def borrows(self) -> bool:
+    def adjusts(self) -> bool:
         return False
 
     def check_history(self, panel: Panel) -> None:

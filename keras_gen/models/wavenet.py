@@ -50,14 +50,27 @@ _DESCRIBED_AT_ONCE = 256  # series
 class WaveNet(Forecaster[Setting]):
     """One network for all series (after van den Oord et al. 2016). It forecasts without `fit`.
 
+    It comes trained on simulated series. It gives the quantiles of every step ahead, and dilated
+    causal convolutions draw paths through them. `fit` goes on from the shipped weights.
+
     Args:
         season: The number of steps in a cycle. If None it comes from the dates or the values.
         head: The distribution of the next value along a path: "student_t" (or "auto"), "gaussian",
             "mixture", "negative_binomial", "quantized", "flow", or a `Head`, which is copied.
-        n_units, n_layers: The size of the convolutions; 32 and 4 if None.
+        n_units: The width of the convolutions; 32 if None.
+        n_layers: Their number; 4 if None.
         seed: Fixes the batches, and the weights that start afresh.
         weights: "simulated" starts from the shipped weights, and None from random ones. Another
             head or size starts afresh in those parts alone, and needs a `fit`.
+
+    Example:
+        >>> net, co2 = kg.WaveNet(), kg.datasets.co2()
+        >>> net.forecast(co2, horizon=52, seed=0).paths.shape
+        (100, 52)
+        >>> net.needs_fit, kg.WaveNet(head="mixture").needs_fit
+        (False, True)
+        >>> net.receptive_field
+        2048
     """
 
     state_type = Setting
@@ -132,17 +145,41 @@ class WaveNet(Forecaster[Setting]):
         )
 
     def season_of(self, x: Any, **keywords: Any) -> int:
-        """The season with which this data is forecast. Where it would be 1, one is looked for."""
+        """The season with which this data is forecast. Where it would be 1, one is looked for.
+
+        Args:
+            x: One series or many, in any form that `kg.forecast` takes.
+            **keywords: They describe the series, as in `kg.forecast`.
+
+        Returns:
+            The number of steps in a cycle, or 1 if there is none.
+
+        Example:
+            >>> net.season_of(co2), net.season_of(np.tile([3, 5, 9, 4], 10))
+            (52, 4)
+        """
         if self.has_state:
             return self.state.season
         panel = panel_of(x, **keywords)
-        if panel.studied:
-            return panel.studied[0]
+        if panel.shared:
+            return panel.shared.season
         season = self.season or panel.season
         return season if season > 1 else find_season(panel.targets())
 
     def describe(self, x: Any, **keywords: Any) -> str:
-        """The season, and which series are forecast in logs or as counts."""
+        """How this data is read: its season, and which series are in logs or are counts.
+
+        Args:
+            x: One series or many, in any form that `kg.forecast` takes.
+            **keywords: They describe the series, as in `kg.forecast`.
+
+        Returns:
+            A line of text.
+
+        Example:
+            >>> net.describe(np.tile([0, 2, 1, 0, 0, 3, 5], 10))
+            'season 7, as counts'
+        """
         panel = self.study(self.panel(x, **keywords))
         season, kinds = self.season_of(panel), Counter[str]()
         for start in range(0, len(panel.series), _DESCRIBED_AT_ONCE):
@@ -304,11 +341,7 @@ class WaveNet(Forecaster[Setting]):
         rest = self._histories(leads.rest)
         return effects + self._generator().paths(rest, future, n_paths, self._anchored, rng, common)
 
-    def marginals(
-        self, history: Panel, future: np.ndarray, n_paths: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        if not self.is_stratified(history, n_paths):
-            return self.simulate(history, future, n_paths, rng)
+    def marginals(self, history: Panel, future: np.ndarray, n_paths: int) -> np.ndarray:
         return self._generator().marginals(self._histories(history, True), future, n_paths)
 
     def is_stratified(self, panel: Panel, n_paths: int) -> bool:

@@ -19,37 +19,53 @@ class Fan:
     dates: pd.Index  # of the past, then of the future
     past: np.ndarray
     quantiles: np.ndarray  # (FAN_LEVELS, horizon)
+    size: float
 
 
-def _time_axis(axis: Any, dates: pd.Index) -> pd.Index:
+def _timed(axis: Any, dates: pd.Index, table: pd.DataFrame) -> pd.DataFrame:
+    """`table` by its `dates`, with an empty row wherever a night or a weekend is skipped."""
     if not isinstance(dates, pd.DatetimeIndex):
-        return dates
+        return table.set_axis(dates)
     axis.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
     axis.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    return dates.tz_localize(None)
+    steps = dates[1:] - dates[:-1]
+    usual = steps.median()
+    closed = dates[:-1][(steps > 2 * usual) & (usual < pd.Timedelta(hours=12))]
+    table = pd.concat([table.set_axis(dates), pd.DataFrame(index=closed)])
+    return table.sort_index(kind="stable").tz_localize(None)
+
+
+def _with_legend(figure: Any, axis: Any) -> Any:
+    handles, labels = axis.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
+    return figure
+
+
+def largest_fans(fans: list[Fan], n_series: int, most: int = 6) -> Any:
+    """The `most` largest, where `fans` hold those of `n_series`."""
+    if n_series <= most:
+        return fan_charts(fans[:most])
+    largest = sorted(fans, key=lambda fan: -fan.size)[:most]
+    return fan_charts(largest, f"The largest of {n_series:,} series")
 
 
 @styled
 def fan_charts(fans: list[Fan], title: str = "") -> Any:
     figure, axes = panels(len(fans), 2, (8, 3.4) if len(fans) == 1 else (6, 2.6))
     for axis, fan in zip(axes, fans):
-        dates, n = _time_axis(axis, fan.dates), len(fan.past)
-        joined = np.tile(fan.past[-1:], (len(FAN_LEVELS), 1))
-        bands, ahead = np.hstack([joined, fan.quantiles]), dates[max(n - 1, 0) :]
-        axis.plot(dates[:n], fan.past, color=REAL, linewidth=1)
-        axis.plot(ahead, bands[3], color=MODEL, linewidth=1.2, label="median")
+        joined = np.full((len(fan.past), len(FAN_LEVELS)), np.nan)
+        joined[-1:] = fan.past[-1:, None]  # the fan opens from the last value
+        table = pd.DataFrame(np.vstack([joined, fan.quantiles.T]))
+        table = _timed(axis, fan.dates, table.assign(past=pd.Series(fan.past, dtype=float)))
+        axis.plot(table["past"], color=REAL, linewidth=1)
+        axis.plot(table[3], color=MODEL, linewidth=1.2, label="median")
         for level, (name, alpha) in enumerate([("95%", 0.12), ("80%", 0.2), ("50%", 0.3)]):
-            lower, upper = bands[level], bands[-1 - level]
-            axis.fill_between(
-                ahead, lower, upper, color=MODEL, alpha=alpha, linewidth=0, label=name
-            )
+            band = table[level], table[len(FAN_LEVELS) - 1 - level]
+            axis.fill_between(table.index, *band, color=MODEL, alpha=alpha, linewidth=0, label=name)
         axis.set_title(fan.title, loc="left")
     if title:
         figure.suptitle(title)
-    figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
-    )
-    return figure
+    return _with_legend(figure, axes[0])
 
 
 @styled
@@ -65,21 +81,31 @@ def scores_by_horizon(scores: pd.DataFrame, coverage: float) -> Any:
         axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes[-1].axhline(coverage, color="0.6", linestyle=":")
     axes[-1].set(ylim=(0, 1.02), title=f"coverage of {coverage:.0%} intervals")
-    figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
-    return figure
+    return _with_legend(figure, axes[0])
 
 
 @styled
 def anomalies(found: pd.DataFrame, below: float = 0.01, most: int = 6) -> Any:
-    """From `kg.anomalies`: the `most` series with the least likely values, marked if `below`."""
+    """Series inside their 99% intervals, with the unlikely values marked.
+
+    Args:
+        found: What `kg.anomalies` gave.
+        below: The tail probability under which a value is marked.
+        most: The number of series. Those with the least likely values are shown.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> kg.plots.anomalies(kg.anomalies(kg.datasets.nile())).savefig("nile.png")
+    """
     keys = [name for name in found.columns[: found.columns.get_loc("value")] if name != "ds"]
     groups = list(found.groupby(keys, sort=False)) if keys else [((), found)]
     groups.sort(key=lambda group: group[1]["tail_probability"].fillna(1).min())
     figure, axes = panels(min(len(groups), most), 1, (10, 3.4 if len(groups) == 1 else 2.2))
     for axis, (names, rows) in zip(axes, groups):
-        dates, odd = _time_axis(axis, pd.Index(rows["ds"])), rows["tail_probability"] < below
+        rows = _timed(axis, pd.Index(rows["ds"]), rows.loc[:, "value":])
+        dates, odd = rows.index, rows["tail_probability"] < below
         axis.plot(dates, rows["value"], color=REAL, linewidth=0.8)
         sizes = 6 * np.minimum(-np.log10(rows["tail_probability"][odd]), 10)
         axis.scatter(
@@ -89,15 +115,24 @@ def anomalies(found: pd.DataFrame, below: float = 0.01, most: int = 6) -> Any:
         band = {"color": "#4c8fc0", "alpha": 0.25, "linewidth": 0, "label": "99% expected"}
         axis.fill_between(dates, rows["low"], rows["high"], **band)
         axis.set_title(", ".join(map(str, names)), loc="left")
-    figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
-    )
-    return figure
+    return _with_legend(figure, axes[0])
 
 
 @styled
 def impulse_responses(responses: pd.DataFrame) -> Any:
-    """From `CausalConvAR.impulse_responses`: a row for each response, a column for each impulse."""
+    """A grid with a row for each response and a column for each impulse.
+
+    Args:
+        responses: What `CausalConvAR.impulse_responses` gave.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> var = kg.CausalConvAR(1).solve(kg.datasets.macrodata()[["infl", "unemp"]].to_numpy())
+        >>> len(kg.plots.impulse_responses(var.impulse_responses(10)).axes)
+        4
+    """
     groups = responses.groupby(level=["response", "impulse"], sort=False)
     figure, axes = panels(len(groups), round(len(groups) ** 0.5), (3.2, 2.2), sharex=True)
     for axis, ((response, impulse), rows) in zip(axes, groups):

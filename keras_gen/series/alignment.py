@@ -23,6 +23,15 @@ class ShiftedMSE(keras.Loss):
     """The mean squared error between `output[order - 1 : -1]` and `input[order:]`.
 
     No value predicts itself, and positions that saw padding do not count. Nor do NaN targets.
+    Both arguments of the loss are `(batch, time, channels)`.
+
+    Args:
+        order: The number of values that an output has seen.
+
+    Example:
+        >>> x = np.arange(5, dtype="float32").reshape(1, 5, 1)
+        >>> float(kg.ShiftedMSE(order=2)(x, x + 1))  # each output is the next value
+        0.0
     """
 
     def __init__(self, order: int, **kwargs: Any) -> None:

@@ -113,11 +113,8 @@ class _Table:
             raise ValueError(f"The data {fault}")
 
     def place(self, part: pd.DataFrame) -> None:
-        (codes, times), columns, spacing = (
-            self.survey.places(part),
-            self.survey.columns,
-            self.panel.spacing,
-        )
+        codes, times = self.survey.places(part)
+        columns, spacing = self.survey.columns, self.panel.spacing
         if columns.values == [COUNT] and COUNT not in part:
             part = part.assign(**{COUNT: 1})
         known = encoded(part, columns.past + columns.covariates, self.panel.categories)
@@ -184,11 +181,9 @@ class _Table:
             if name not in self.faults:
                 found.append(one)
                 absences.append(absent)
-        if panel.closes:
-            closures = panel.with_series(found).by_span(
-                lambda one: panel.is_closed(panel.dates(one, 0, len(one.values)))
-            )
-            absences = [absent & ~closed for absent, closed in zip(absences, closures)]
+        if panel.closes and found:
+            open_steps = panel.with_series(found).open_steps()
+            absences = [absent & is_open for absent, is_open in zip(absences, open_steps)]
         return found, absences
 
 

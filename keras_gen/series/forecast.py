@@ -16,12 +16,26 @@ LEVELS = (0.1, 0.5, 0.9)
 
 
 class Forecast:
-    """Paths `(n_paths, horizon)`; many series add a first axis, and channels a last one.
+    """Sample paths of the future, and their summaries. `kg.forecast` and the models make it.
+
+    Shapes are given for one series. Many series add a first axis, and channels a last one.
 
     Attributes:
         ids: The names of the series; tuples where several columns name them.
+        horizon: The number of steps.
         skipped: By name, why each other series was left out.
-        model, method: `kg.forecast` leaves here the model that it used, and a line on what it did.
+        model: The model that `kg.forecast` used.
+        method: The line in which `kg.forecast` said what it did.
+
+    Example:
+        >>> economy = kg.datasets.macrodata()[["realcons", "realinv"]]  # two quarterly series
+        >>> forecast = kg.forecast(economy, horizon=8, verbose=0)
+        >>> forecast.ids
+        ['realcons', 'realinv']
+        >>> forecast.paths.shape, forecast.mean.shape, forecast.median.shape
+        ((2, 100, 8), (2, 8), (2, 8))
+        >>> print(forecast.dates[0][0].date())
+        2009-10-01
     """
 
     model: Any = None
@@ -53,19 +67,34 @@ class Forecast:
 
     @property
     def paths(self) -> np.ndarray:
+        """`(n_paths, horizon)`. Each is one possible future, across steps and series."""
         self._require_joint()
         return self.history.shaped(self.all_paths)
 
     @property
     def mean(self) -> np.ndarray:
+        """`(horizon,)`. Unlike medians, means add up."""
         return self.history.shaped(self.all_paths.mean(axis=1))
 
     @property
     def median(self) -> np.ndarray:
+        """`(horizon,)`."""
         return self.quantile(0.5)
 
     def quantile(self, q: float | Sequence[float]) -> np.ndarray:
-        """Shaped like `mean`; several `q` add a first axis."""
+        """The value that each step stays below with the chance `q`.
+
+        Args:
+            q: A number from 0 to 1, or several.
+
+        Returns:
+            `(horizon,)`. Several `q` add a first axis.
+
+        Example:
+            >>> low, high = forecast.quantile([0.1, 0.9])  # the 80% interval
+            >>> low.shape, bool((low < high).all())
+            ((2, 8), True)
+        """
         levels = [self.history.shaped(level) for level in self.all_quantiles(np.atleast_1d(q))]
         return np.stack(levels) if np.ndim(q) else levels[0]
 
@@ -83,7 +112,7 @@ class Forecast:
 
     @property
     def dates(self) -> pd.Index | list[pd.Index]:
-        """The open dates that follow each series, or without dates the positions."""
+        """The open dates that follow, or without dates the positions. Many series give a list."""
         return self._all_dates() if self.history.many else self._all_dates()[0]
 
     def _all_dates(self) -> list[pd.Index]:
@@ -98,9 +127,14 @@ class Forecast:
                 series, and so does a call without arguments.
             steps: Sum so many steps at a time, dated by their first. Any left over are dropped.
 
-        >>> forecast = kg.forecast(kg.datasets.co2(), 8, verbose=0)
-        >>> forecast.total(steps=4).paths.shape
-        (100, 2)
+        Returns:
+            A `Forecast` with a series for each group, and `horizon // steps` steps.
+
+        Example:
+            >>> forecast.total().paths.shape  # both series together
+            (100, 8)
+            >>> forecast.total(steps=4).paths.shape  # each of them by year
+            (2, 100, 2)
         """
         self._require_joint()
         paths, history = self.all_paths, self.history
@@ -111,16 +145,40 @@ class Forecast:
         paths = blocks.reshape(*paths.shape[:2], -1, width, paths.shape[3]).sum(axis=3)
         return Forecast(paths, history, width=width * self._width)
 
-    def to_frame(self, quantiles: Sequence[float] = LEVELS) -> pd.DataFrame:
-        """One row for each series, date and channel: `mean`, then `q0.1` and so on."""
+    def to_frame(self, quantiles: float | Sequence[float] = LEVELS) -> pd.DataFrame:
+        """The forecast as a long table.
+
+        Args:
+            quantiles: Those that get a column.
+
+        Returns:
+            A row for each series, date and channel. The date is `ds`, and a series' name is
+            `unique_id`, or else its several id columns.
+
+        Example:
+            >>> list(forecast.to_frame([0.05, 0.95]))
+            ['unique_id', 'ds', 'mean', 'q0.05', 'q0.95']
+        """
         columns = labels(self.history, self._all_dates())
         columns["mean"] = self.all_paths.mean(axis=1).ravel()
-        for level, values in zip(quantiles, self.all_quantiles(quantiles)):
+        levels = np.atleast_1d(quantiles)
+        for level, values in zip(levels, self.all_quantiles(levels)):
             columns[f"q{level:g}"] = values.ravel()
         return pd.DataFrame(columns)
 
-    def summary(self, quantiles: Sequence[float] = LEVELS) -> pd.DataFrame:
-        """A row for each series, largest first: its sum over the horizon, and just `before`."""
+    def summary(self, quantiles: float | Sequence[float] = LEVELS) -> pd.DataFrame:
+        """The sum of each series over the whole horizon.
+
+        Args:
+            quantiles: Those that get a column.
+
+        Returns:
+            A row for each series, largest first. `before` is its sum over as many past steps.
+
+        Example:
+            >>> list(forecast.summary())
+            ['unique_id', 'before', 'mean', 'q0.1', 'q0.5', 'q0.9']
+        """
         whole = self.total(steps=self.horizon)
         table = whole.to_frame(quantiles).drop(columns="ds")
         sums = [whole._past(series, 1)[1] for series in self.history.series]
@@ -133,43 +191,63 @@ class Forecast:
         """The last `n` open steps of its history, each summed like one of the forecast."""
         panel, width, end = self.history, self._width, len(series.values)
         start = max(end - (2 if panel.closes else 1) * (n + 1) * width, 0)
-        dates, values = (
-            panel.dates(series, start, end),
-            series.values[start:, : self.all_paths.shape[3]],
-        )
+        dates = panel.dates(series, start, end)
+        values = series.values[start:, : self.all_paths.shape[3]]
         kept = np.flatnonzero(~panel.is_closed(dates)) if panel.closes else np.arange(len(dates))
         kept = kept[len(kept) - min(len(kept) // width, n) * width :]
         return dates[kept[::width]], values[kept].reshape(-1, width, values.shape[1]).sum(axis=1)
 
     def plot(self, most: int = 6, history: int | None = None, series: Any = None) -> Any:
-        """Fan charts of the `series` so named, or of the `most` largest, after `history` steps."""
-        from keras_gen.plots.series import FAN_LEVELS, Fan, fan_charts
+        """Fan charts: the history, the median, and the 50%, 80% and 95% intervals.
 
-        panel, fans, chosen = self.history, [], list(range(len(self.ids)))
-        if series is not None:
-            names = series if isinstance(series, list) else [series]
-            chosen = [
-                self.ids.index(checks.option("series", checks.plain(n), self.ids)) for n in names
+        Args:
+            most: The number of charts. They show the largest series.
+            history: The number of past steps to show.
+            series: A name, or a list of names, to show instead. A part of a name, such as a shop,
+                stands for all series that have it.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> forecast.plot(series="realinv").savefig("investment.png")
+        """
+        from keras_gen.plots.series import fan_charts, largest_fans
+
+        if series is None:
+            return largest_fans(self.fans(most, history), len(self.ids), most)
+        return fan_charts(self._fans(self._named(series), history))
+
+    def _named(self, wanted: Any) -> list[int]:
+        """The series with these names, or with one of them as a part of their name."""
+        found = []
+        for name in map(checks.plain, wanted if isinstance(wanted, list) else [wanted]):
+            part_of = [
+                i for i, own in enumerate(self.ids) if isinstance(own, tuple) and name in own
             ]
-        elif len(self.ids) > most:
-            chosen = np.argsort(
-                -np.abs(self.all_paths.mean(axis=(1, 2, 3))), kind="stable"
-            ).tolist()
-        quantiles, ahead = self.all_quantiles(FAN_LEVELS), self._all_dates()
-        pairs = [(index, c) for index in chosen for c in range(quantiles.shape[-1])]
-        for index, channel in pairs[: None if series is not None else most]:
-            one = panel.series[index]
-            dates, past = self._past(one, history or max(4 * self.horizon, 50))
-            names = listed(one.name) if panel.many or isinstance(one.name, str) else []
-            names = [*names * panel.many, panel.channels[channel]] if panel.channels else names
-            future = quantiles[:, index, :, channel]
-            fans.append(
-                Fan(
-                    ", ".join(map(str, names)), dates.append(ahead[index]), past[:, channel], future
-                )
-            )
-        some = series is None and len(self.ids) > most
-        return fan_charts(fans, f"The largest of {len(self.ids):,} series" if some else "")
+            found += part_of or [self.ids.index(checks.option("series", name, self.ids))]
+        return found
+
+    def fans(self, most: int = 6, history: int | None = None) -> list:
+        """What `plot` needs of the `most` largest series, which stay in their order."""
+        sizes = np.abs(self.all_paths.mean(axis=(1, 2, 3)))
+        return self._fans(np.sort(np.argsort(-sizes, kind="stable")[:most]).tolist(), history)
+
+    def _fans(self, chosen: list[int], history: int | None) -> list:
+        from keras_gen.plots.series import FAN_LEVELS, Fan
+
+        panel, ahead, fans = self.history, self._all_dates(), []
+        quantiles = np.quantile(self.all_paths[chosen], FAN_LEVELS, axis=1, method=self._method)
+        season = panel.shared.season // self._width if panel.shared else 1
+        for row, index in enumerate(chosen):
+            one, size = panel.series[index], abs(self.all_paths[index].mean())
+            dates, past = self._past(one, history or max(4 * self.horizon, 2 * season, 50))
+            named = panel.many or isinstance(one.name, str) and not panel.channels
+            for channel in range(quantiles.shape[-1]):
+                names = listed(one.name) * named + (panel.channels or [])[channel : channel + 1]
+                title, future = ", ".join(map(str, names)), quantiles[:, row, :, channel]
+                fans.append(Fan(title, dates.append(ahead[index]), past[:, channel], future, size))
+        return fans
 
 
 def labels(panel: Panel, dates: list[pd.Index]) -> dict[str, Any]:

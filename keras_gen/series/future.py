@@ -45,10 +45,9 @@ def line_up(future: Any, panel: Panel, horizon: int) -> Future:
         separate = one_per_series(future, panel.many)
         parts = by_position(panel, future, "future") if separate else [future] * len(panel.series)
         values = _stacked([as_rows("future", part) for part in parts], panel, horizon)
-    if panel.spacing and panel.spacing.effect_names:
-        dates = panel.dates_ahead(horizon)
-        effects = {key: panel.spacing.effects(d) for key, d in {d[0]: d for d in dates}.items()}
-        values = np.concatenate([values, [effects[d[0]] for d in dates]], axis=2)
+    if (spacing := panel.spacing) and spacing.effect_names:
+        effects = panel.by_span(lambda one: spacing.effects(panel.dates_after(one, horizon)))
+        values = np.concatenate([values, effects], axis=2)
     return Future(values)
 
 
@@ -68,10 +67,8 @@ def _from_frame(frame: pd.DataFrame, panel: Panel, horizon: int) -> np.ndarray:
     """It may have more dates than are needed, and one row for many series."""
     keywords, frame = panel.columns, roles.flat(frame, panel.columns)
     all_ids = roles.listed(keywords.get("id", "unique_id"))
-    ids, names = (
-        [name for name in all_ids if name in frame],
-        roles.listed(keywords.get("covariates")),
-    )
+    ids = [name for name in all_ids if name in frame]
+    names = roles.listed(keywords.get("covariates"))
     time = roles.listed(keywords.get("time"))
     if not time or not set(time) <= set(frame.columns):
         free = [name for name in frame if name not in ids + names]

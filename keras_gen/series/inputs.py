@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from keras_gen import checks
 from keras_gen.io import large
+from keras_gen.io.reading import read_table
 from keras_gen.series import roles, static
 from keras_gen.series.assembly import assemble
 from keras_gen.series.panel import Panel, Schema, Series, series_label
@@ -31,6 +33,8 @@ def as_panel(
     given = {key: value for key, value in keywords.items() if value is not None}
     sample_weight = given.pop("sample_weight", None)
     fixed = None if are_names(given.get("static")) else given.pop("static")
+    if isinstance(data, str | Path) and not (large.is_parquet(data) or _is_npy(data)):
+        data = read_table(data)
     if isinstance(data, pd.Series) and data.index.nlevels > 1:
         data = data.to_frame("y" if data.name is None else data.name)
     if isinstance(data, Panel):
@@ -45,6 +49,10 @@ def as_panel(
     if sample_weight is not None:
         panel = _weighted(panel, data, sample_weight)
     return panel if schema is None else _conformed(panel, schema)
+
+
+def _is_npy(path: str | Path) -> bool:
+    return Path(path).suffix.lower() == ".npy"
 
 
 def _from_table(

@@ -54,16 +54,32 @@ class Series:
 
 @dataclass
 class Schema:
-    """What a model remembers of the form of its training data."""
+    """What a model remembers of the form of its training data. Take it from `panel.schema`.
+
+    Attributes:
+        n_channels: The number of values at each time, with the past covariates.
+        n_covariates: The number of those that are known in advance, with holiday effects.
+        n_static: The number of static ones.
+        spacing: The steps between the dates, if there are any.
+        columns: The keywords that described the data, such as `time` and `every`.
+        static_by_name: The static covariates of each series.
+        categories: The levels of each covariate that holds words.
+        n_past: How many of the last channels are covariates known only in the past.
+
+    Example:
+        >>> schema = kg.WaveNet().panel(kg.datasets.co2()).schema
+        >>> schema.n_channels, str(schema.spacing)
+        (1, '7 days')
+    """
 
     n_channels: int = 1
     n_covariates: int = 0
     n_static: int = 0
     spacing: Spacing | None = None
-    columns: dict[str, Any] = field(default_factory=dict)  # time=, value=, every=, ...
+    columns: dict[str, Any] = field(default_factory=dict)
     static_by_name: dict[str, list[float]] = field(default_factory=dict)
     categories: dict[str, list[str]] = field(default_factory=dict)
-    n_past: int = 0  # the last channels, which are covariates known only in the past
+    n_past: int = 0
 
     @property
     def n_given(self) -> int:
@@ -71,17 +87,39 @@ class Schema:
         return self.n_covariates - len(self.spacing.effect_names if self.spacing else [])
 
 
+@dataclass(frozen=True)
+class Shared:
+    """What a model found in all series together, which then holds for any part of them."""
+
+    season: int
+    pattern: np.ndarray | None = None  # over the season, for short series to borrow
+    days_off: dict[Any, np.ndarray] = field(default_factory=dict)  # by name, over the season
+
+
 @dataclass
 class Panel:
-    """Series on one spacing.
+    """Series in the one form that models work on. A model's `panel(data)` makes it.
 
     Attributes:
-        many, channels: Whether results get an axis of series; the names along one of channels.
+        series: Each has a `name`, `values` of shape `(time, channels)` with NaN in gaps,
+            `covariates` of shape `(time, covariates)`, and `static` ones.
+        many: Whether results get an axis of series.
+        channels: The names along the axis of channels, if results get one.
+        spacing: The steps between the dates, if there are any.
+        columns: The keywords that describe the data, as they were given or found.
+        categories: The levels of each covariate that holds words.
+        n_past: How many of the last channels are covariates known only in the past.
         n_listed: If the series came in a list, its length. Their names are then their places.
         skipped: By name, why each series was left out.
+        notes: What the user should hear about how the data was read.
         closed: Days that were closed, beyond those that the spacing knows.
         compact: Whether closed steps have been taken out of the series.
-        studied: The season and the pattern that the series share, once a model has found them.
+        shared: The season and whatever else the series share, once a model has found it.
+
+    Example:
+        >>> panel = kg.WaveNet().panel(kg.datasets.macrodata()[["realgdp", "cpi"]])
+        >>> [(series.name, series.values.shape) for series in panel.series], panel.season
+        ([('realgdp', (203, 1)), ('cpi', (203, 1))], 4)
     """
 
     series: list[Series]
@@ -96,7 +134,7 @@ class Panel:
     notes: list[str] = field(default_factory=list)
     closed: list[Any] = field(default_factory=list)
     compact: bool = False
-    studied: tuple[int, np.ndarray | None] | None = None
+    shared: Shared | None = None
 
     @functools.cached_property
     def schema(self) -> Schema:
@@ -115,9 +153,13 @@ class Panel:
         return np.array([len(series.values) for series in self.series])
 
     @functools.cached_property
+    def starts(self) -> np.ndarray:
+        return np.array([series.start for series in self.series])
+
+    @functools.cached_property
     def ends(self) -> np.ndarray:
         """The step after the last of each series, among the panel's."""
-        return np.array([series.start for series in self.series]) + self.lengths
+        return self.starts + self.lengths
 
     @functools.cached_property
     def static(self) -> np.ndarray:
@@ -202,7 +244,7 @@ class Panel:
 
     def by_span(self, work: Callable[[Series], T]) -> list[T]:
         """`work` for each series, done once for all that have the same dates."""
-        keys = [(series.first_date, len(series.values)) for series in self.series]
+        keys = [(one.first_date, one.start, len(one.values)) for one in self.series]
         results = {key: work(series) for key, series in dict(zip(keys, self.series)).items()}
         return [results[key] for key in keys]
 
@@ -230,29 +272,41 @@ class Panel:
         places = places[~self.is_closed(self.spacing.dates(series.first_date, places))]
         return places[:n] if len(places) >= n else self._open(series, start, n, 4 * spare)
 
-    def steps_ahead(self, series: Series, horizon: int) -> np.ndarray:
-        """Which steps after its end are the first that are open; the next is 0."""
+    @functools.cached_property
+    def is_open(self) -> np.ndarray:
+        """For each step from the first of any series to the last."""
+        first = self.series[self.starts.argmin()]
+        return ~self.is_closed(self.dates(first, 0, self.ends.max() - first.start))
+
+    def open_steps(self) -> list[np.ndarray]:
+        """`is_open` for the steps of each series."""
+        offsets = self.starts - self.starts.min()
+        return [self.is_open[start : start + n] for start, n in zip(offsets, self.lengths)]
+
+    def _steps_after(self, series: Series, horizon: int) -> np.ndarray:
         end = len(series.values)
         return self._open(series, end, horizon) - end if self.closes else np.arange(horizon)
 
-    def dates_ahead(self, horizon: int) -> list[pd.Index]:
-        def ahead(series: Series) -> pd.Index:
-            steps, end = self.steps_ahead(series, horizon), len(series.values)
-            dates = self.dates(series, end, end + steps[-1] + 1)
-            return dates[steps] if self.closes else dates
+    def steps_ahead(self, horizon: int) -> np.ndarray:
+        """`(series, horizon)`: the first open steps after each end, where the next is 0."""
+        return np.array(self.by_span(lambda series: self._steps_after(series, horizon)))
 
-        return self.by_span(ahead) if self.spacing else [ahead(one) for one in self.series]
+    def dates_after(self, series: Series, horizon: int) -> pd.Index:
+        steps, end = self._steps_after(series, horizon), len(series.values)
+        dates = self.dates(series, end, end + steps[-1] + 1)
+        return dates[steps] if self.closes else dates
+
+    def dates_ahead(self, horizon: int) -> list[pd.Index]:
+        return self.by_span(lambda series: self.dates_after(series, horizon))
 
     def compacted(self) -> "Panel":
         """Without its closed steps."""
         if not self.closes:
             return self
-        first = min(self.series, key=lambda series: series.start)
-        is_open = ~self.is_closed(self.dates(first, 0, self.ends.max() - first.start))
-        series = []
-        for one in self.series:
-            earlier, own = np.split(is_open, [one.start - first.start])
-            series.append(one.rows(own[: len(one.values)], start=first.start + earlier.sum()))
+        first = self.starts.min()
+        starts = first + np.append(0, np.cumsum(self.is_open))[self.starts - first]
+        parts = zip(self.series, self.open_steps(), starts)
+        series = [one.rows(is_open, start=start) for one, is_open, start in parts]
         return dataclasses.replace(self, series=series, compact=True)
 
 

@@ -28,8 +28,8 @@ class Periods:
         self._frequency = f"{name}S" if name in ("M", "Q", "Y") else name
         self._lacks = pd.DataFrame()
 
-    def labels(self, times: pd.Index) -> pd.DatetimeIndex:
-        """The period of each time. It also notes how far the times fill their periods."""
+    def labels(self, times: pd.Index, note: bool = False) -> pd.DatetimeIndex:
+        """The period of each time. With `note`, how far they fill it is kept for `cut_short`."""
         if not isinstance(times, pd.DatetimeIndex):
             raise ValueError("every= needs dates, but the times are plain numbers.")
         local = times.tz_localize(None).as_unit("us")
@@ -43,10 +43,11 @@ class Periods:
             codes, periods = pd.factorize(local.to_period(self._period))
             starts, ends = (p.to_timestamp().as_unit("us")[codes] for p in (periods, periods + 1))
             labels = ends - pd.Timedelta(days=1) if self._ends else starts
-        before = (local - starts) / (ends - starts)
-        lacks = pd.DataFrame({"before": before, "after": 1 - before}, labels)
-        self._lacks = pd.concat([self._lacks, lacks] if len(self._lacks) else [lacks])
-        self._lacks = self._lacks.groupby(level=0).min()
+        if note:
+            before = (local - starts) / (ends - starts)
+            lacks = pd.DataFrame({"before": before, "after": 1 - before}, labels)
+            self._lacks = pd.concat([self._lacks, lacks] if len(self._lacks) else [lacks])
+            self._lacks = self._lacks.groupby(level=0).min()
         return labels
 
     def some(self) -> pd.DatetimeIndex:

@@ -138,7 +138,8 @@ def find_columns(frame: pd.DataFrame, keywords: dict[str, Any], known: Collectio
         columns.values = ["y"] if "y" in values and is_long else values
     if not columns.values or (columns.wide and columns.ids):
         raise ValueError(
-            f"Name the column to forecast as value=, from: {checks.listing(frame.columns)}."
+            "Name the column to forecast as value=, from: "
+            f"{checks.listing(columns.values or frame.columns)}."
         )
     return columns
 

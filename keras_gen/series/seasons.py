@@ -19,6 +19,7 @@ INNER_SHARE = 0.2  # if the shorter one has this share of its log odds: a mere h
 LAGS = 3  # enough for a cycle on top of a random walk
 MEMORY = 16  # one more regressor is the mean of so many values, for a walk hidden in noise
 STRENGTHS = 4.0 ** np.arange(7)  # Zellner's g: the pattern's variance over that of its estimate
+LEAST_NOISE = 1e-3  # of the changes' variance: without any, the lags alone repeat a short season
 MOST_CHANGE, LARGE_CHANGE = 2, 0.98  # so many times that quantile: a jump would hide a season
 MOST_VALUES, MOST_SERIES = 1200, 24  # three years of days; more would only cost time
 
@@ -112,7 +113,8 @@ def _log_bayes_factors(columns: np.ndarray, known: np.ndarray, period: int) -> n
     tried = np.unique(np.minimum(2 ** np.arange(period.bit_length()), period // 2))
     explained = products.cumsum(axis=1)[:, tried, None]
     total = columns.swapaxes(1, 2) @ columns
-    total += 1e-9 * np.eye(columns.shape[2])  # an exact fit counts as one with rounding noise
+    changes = np.var(columns[..., -1] - columns[..., 1], axis=1)[:, None, None] * known.shape[1]
+    total += (LEAST_NOISE * changes + 1e-9) * np.eye(columns.shape[2])
     left = total[:, None, None] - explained * (STRENGTHS / (1 + STRENGTHS))[:, None, None]
 
     def log_likelihood(gram: np.ndarray) -> np.ndarray:

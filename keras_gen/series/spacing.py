@@ -42,7 +42,11 @@ class Spacing:
     def __str__(self) -> str:
         if self.unit == "time":
             return str(pd.Timedelta(microseconds=self.step))
-        return f"{self.step}" if self.unit == "number" else f"{self.step} × {self.unit}"
+        if self.unit == "number":
+            return str(self.step)
+        if self.unit in BUSINESS_MONTHS:
+            return f"{self.step} month{'s' * (self.step > 1)} ({self.unit})"
+        return f"{self.step} {self.unit}{'s' * (self.step > 1)}"
 
     @property
     def _opening(self) -> tuple[np.ndarray, np.ndarray]:

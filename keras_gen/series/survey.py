@@ -14,10 +14,8 @@ from keras_gen.series.periods import Periods
 from keras_gen.series.roles import Columns
 from keras_gen.series.spacing import Spacing, from_stamps, stamps
 
-_SAMPLED_SERIES, _SAMPLED_ROWS = (
-    200,
-    20_000,
-)  # the first series and their earliest rows show the step
+# The first series and their earliest rows show the step.
+_SAMPLED_SERIES, _SAMPLED_ROWS = 200, 20_000
 _MOST_DATES = 2**20  # the earliest, which show when there is business
 
 
@@ -45,17 +43,17 @@ class Survey:
         )
         self.categories = encoding.categories_of(self._levels)
 
-    def places(self, part: pd.DataFrame) -> tuple[np.ndarray, pd.Index | None]:
+    def places(self, part: pd.DataFrame, note: bool = False) -> tuple[np.ndarray, pd.Index | None]:
         """The series and the time of each row."""
         codes, names = self.columns.names(part)
         codes = np.array([self.codes.setdefault(name, len(self.codes)) for name in names])[codes]
         times = self.columns.times(part)
         if self.periods and times is None:
             raise ValueError("every= needs dates. Name their column as time=.")
-        return codes, self.periods.labels(times) if self.periods else times
+        return codes, self.periods.labels(times, note) if self.periods else times
 
     def _add(self, part: pd.DataFrame) -> None:
-        (codes, times), columns = self.places(part), self.columns
+        (codes, times), columns = self.places(part, note=True), self.columns
         more = len(self.codes) - len(self.counts)
         self.counts = np.pad(self.counts, (0, more)) + np.bincount(codes, minlength=len(self.codes))
         encoding.count_levels(part, columns.covariates + columns.past, self._levels)

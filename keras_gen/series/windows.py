@@ -15,15 +15,23 @@ Encoder = Callable[[np.ndarray, np.ndarray, np.random.Generator], Batch]
 
 
 class WindowDataset(SeededDataset):
-    """Batches `(windows, windows)` of shape `(batch_size, length, channels)`.
+    """Training batches `(windows, windows)`, each of shape `(batch_size, length, channels)`.
 
-    Windows start every `stride` values and never cross from one series to the next. An epoch
-    shows each once, in a new order; NaN pads the last ones. A model trains on a copy, to
-    which it adds scaling and covariates. Other keywords are those of a forecasting model's `fit`.
+    Windows never cross from one series to the next. An epoch shows each once, in a new order, and
+    NaN pads the last ones. A model trains on a copy, to which it adds scaling and covariates.
 
-    >>> dataset = WindowDataset(np.arange(100.0), length=5, stride=5, batch_size=5)
-    >>> len(dataset), dataset[0][0].shape
-    (4, (5, 5, 1))
+    Args:
+        series: One series or many, in any form that `kg.forecast` takes.
+        length: The number of values in a window.
+        stride: The distance between the starts of windows.
+        batch_size: The number of windows in a batch.
+        seed: Fixes their order.
+        **keywords: They describe the series, as in `kg.forecast`.
+
+    Example:
+        >>> dataset = kg.WindowDataset(np.arange(100.0), length=5, stride=5, batch_size=5)
+        >>> len(dataset), dataset[0][0].shape
+        (4, (5, 5, 1))
     """
 
     first_starts: np.ndarray

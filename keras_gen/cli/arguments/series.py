@@ -1,10 +1,19 @@
 """The options of the commands on time series."""
 
 import argparse
+import os
 import re
 from typing import Any
 
 from keras_gen.cli.arguments.shared import TABLE, add_command, add_output, add_reading
+
+_COLUMNS = {
+    "--time": "the dates or step numbers, or their parts, such as year month",
+    "--id": "what names each series",
+    "--covariates": "numbers or categories that are known in advance",
+    "--past-covariates": "those that are known only in the past",
+    "--static": "those that never change within a series",
+}
 
 
 def _quantiles(text: str) -> list[float]:
@@ -20,35 +29,38 @@ def _quantiles(text: str) -> list[float]:
 
 
 def _add_series(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", metavar="SERIES", help=TABLE)
+    parser.add_argument("table", metavar="SERIES", help=TABLE).required = False  # see `settle`
     parser.add_argument(
         "--model", default="wavenet", help="wavenet (the default), ar, or a .keras file"
     )
     parser.add_argument("--plot", metavar="PNG", help="write a picture")
     add = parser.add_argument_group("describing the series (most of it is found)").add_argument
     add("--value", metavar="COL", help="what to forecast (default: y, or every numeric column)")
-    for flag, summary in {
-        "--time": "the dates or step numbers, or their parts, such as year month",
-        "--id": "what names each series",
-        "--covariates": "numbers or categories that are known in advance",
-        "--past-covariates": "those that are known only in the past",
-        "--static": "those that never change within a series",
-    }.items():
-        add(flag, action=_Columns, nargs="+", metavar="COL", help=summary)
+    for flag, summary in _COLUMNS.items():
+        add(flag, action="append", nargs="+", metavar="COL", help=summary)
     add("--every", metavar="PERIOD", help="sum the rows of each D, W, M, Q, Y, h, 15min, ...")
     add("--absent", choices=["zero", "gap"], help="what a step without a row means")
     add("--calendar", metavar="CODE", help="the holidays of US, DE-BY, NYSE, ...")
     add("--season", type=int, help="steps in a cycle (default: from the dates)")
 
 
-class _Columns(argparse.Action):
-    """Names follow one another, with or without commas, or each has its own flag."""
+def settle(args: argparse.Namespace) -> None:
+    """Take the file back from a list of columns that it followed, and make one list of each.
 
-    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
-        earlier = getattr(namespace, self.dest) or []
-        values = [name for value in values for name in re.split(r",(?! )", value)]
-        names = [*([earlier] if isinstance(earlier, str) else earlier), *values]
-        setattr(namespace, self.dest, names[0] if len(names) == 1 else names)
+    Names follow one another, with or without commas, or each has its own flag.
+    """
+    keys = [flag[2:].replace("-", "_") for flag in (*_COLUMNS, "--by")]
+    given = {key: groups for key in keys if (groups := getattr(args, key, None))}
+    longer = [g for key, groups in given.items() for g in groups if len(g) > (key != "by")]
+    if args.table is None and longer:
+        args.table = max(longer, key=lambda group: _likeness_to_a_file(group[-1])).pop()
+    for key, groups in given.items():
+        names = [name for group in groups for text in group for name in re.split(r",(?! )", text)]
+        setattr(args, key, names[0] if len(names) == 1 and key != "by" else names)
+
+
+def _likeness_to_a_file(word: str) -> tuple[bool, ...]:
+    return word == "-" or os.path.isfile(word), "." in word, os.path.exists(word)
 
 
 def add_commands(commands: Any) -> None:
@@ -79,7 +91,11 @@ def add_commands(commands: Any) -> None:
         help="default: 0.1,0.5,0.9",
     )
     add(
-        "--by", nargs="*", metavar="COL", help="write totals by these id columns; with none, of all"
+        "--by",
+        action="append",
+        nargs="*",
+        metavar="COL",
+        help="write totals by these id columns; with none, of all",
     )
     add("--steps", type=int, help="write totals over so many steps at a time")
 

@@ -15,7 +15,9 @@ REACH = 3.0
 LEAST_REACH_SHARE = 0.5  # each path gets from this to all of it, so that they do not all meet
 LEAST_SPAN = 4.0  # standard units: a short history shows less of a range than the model learned
 USUAL_COVARIATE = 2.0  # standard deviations: one that goes further widens the reach in proportion
-DRIFT_DOUBT = 0.4  # of its size: even a steady drift will not stay as it was
+# Series share their drift, so they turn together when it proves wrong: by a share of its size,
+# since even a steady one will not last, and by so many standard errors, since no lags are drawn.
+TURN_OF_DRIFT, TURN_OF_NOISE = 0.6, 1.5
 LEAST_FREEDOM = 3  # of shrunk noise: with fewer, paths would have no variance
 
 
@@ -33,18 +35,14 @@ def simulate(
     history, logged = design.prepared(given), design.logged(given)[:, None]
     centres, scales = (part[:, None] for part in design.units(history))
     static = np.repeat(history.static[:, None], horizon, axis=1)
-    known = (np.concatenate([future, static], axis=2) - centres[..., channels:]) / scales[
-        ..., channels:
-    ]
+    known = np.concatenate([future, static], axis=2)
+    known = (known - centres[..., channels:]) / scales[..., channels:]
     constant = np.ones((n_series, horizon, int(design.intercept)))
     fixed = np.concatenate([constant, np.nan_to_num(known)], axis=2)
     timed = slice(channels, channels + future.shape[2])
     known_centre, known_scale = design.centre[timed], design.scale[timed]
-    centres, scales, effects = (
-        centres[..., :channels],
-        scales[..., :channels],
-        design.effects(known),
-    )
+    centres, scales = centres[..., :channels], scales[..., :channels]
+    effects = design.effects(known)
 
     if estimate.posterior:  # drawing the lags would lose their unit roots
         drawn = np.tile(weights, (n_paths, 1, 1))
@@ -61,11 +59,16 @@ def simulate(
     elif design.per_series:
         sizes = _own_noise(design, estimate, weights, history)[:, None]
     shocks *= sizes
-    if estimate.posterior:  # the intercept is a drift, of which each path has its own
+    if estimate.posterior:  # the intercept is a drift, known only as well as a mean of the noise
         errors = errors * sizes[:, -1]
-        for part in (shocks, errors):  # mirrored pairs steady the median
+        turns = rng.standard_normal((n_paths, 1, channels)) @ noise_factors
+        for part in (shocks, errors, turns):  # mirrored pairs steady the median
             part[1::2] = -part[:-1:2]
-        shocks += _drifts(weights[0], errors, given.lengths, horizon, rng)
+        noise = np.sqrt((noise_factors**2).sum(axis=1).mean(axis=0)) + 1e-300
+        doubt = TURN_OF_NOISE * sizes[:, -1] / np.sqrt(max(estimate.n_rows, 1))
+        doubt = doubt + TURN_OF_DRIFT * np.abs(weights[0]) / noise
+        drifts = weights[0] + errors / np.sqrt(given.lengths[:, None]) + turns * doubt
+        shocks += _fading(drifts, given.lengths, horizon, rng)
         fixed[..., 0] = 0
 
     paths = np.empty((n_paths, n_series, order + horizon, channels))
@@ -120,20 +123,14 @@ def _reach(
     return reach * spans, np.where(logged, in_logs, reach * spans)
 
 
-def _drifts(
-    drift: np.ndarray,
-    errors: np.ndarray,
-    lengths: np.ndarray,
-    horizon: int,
-    rng: np.random.Generator,
+def _fading(
+    drifts: np.ndarray, lengths: np.ndarray, horizon: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """`(paths, series, horizon, channels)`: each known only as well as a mean of the noise.
+    """`(paths, series, horizon, channels)`, from the drifts of the first step.
 
     Half of them have lost half their size after 1.7 lengths of the history that showed them.
     """
-    drifts = drift + errors / np.sqrt(lengths[:, None])
-    drifts = drifts + DRIFT_DOUBT * np.abs(drift) * errors / (errors.std(axis=0) + 1e-300)
-    ages = rng.random((len(errors), 1, 1)) * np.arange(horizon) / lengths[:, None]
+    ages = rng.random((len(drifts), 1, 1)) * np.arange(horizon) / lengths[:, None]
     return drifts[:, :, None] * np.exp(-(ages[..., None] ** 2))
 
 

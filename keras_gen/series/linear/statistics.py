@@ -41,19 +41,38 @@ class Estimate:
 
 @dataclass
 class Statistics:
-    """Conventions follow statsmodels: `AutoReg` for one channel, `VAR` for several."""
+    """The report on an autoregression. It follows statsmodels' `AutoReg`, or for channels `VAR`.
 
-    table: pd.DataFrame  # coefficient, std_error, z and p_value of each term
+    Attributes:
+        table: The `coefficient`, `std_error`, `z` and `p_value` of each term.
+        noise_covariance: `(channels, channels)`.
+        roots: Those of the lag polynomial, smallest first.
+        stationary: Whether all of them lie outside the unit circle.
+        aic: Akaike's criterion.
+        bic: The Bayesian one.
+        ljung_box: A row for each channel. A small `p_value` means that structure is left.
+        order: The number of lags.
+        n_observations: The number of values that were predicted.
+        shrunk: Whether the model is. The table then holds posterior means and deviations.
+        logs: Whether the regression is on logs, in any channel of a single series.
+
+    Example:
+        >>> report = kg.CausalConvAR(order=2).solve(kg.datasets.sunspots()).statistics()
+        >>> list(report.table.index), report.stationary
+        (['intercept', 'lag 1', 'lag 2'], True)
+    """
+
+    table: pd.DataFrame
     noise_covariance: np.ndarray
-    roots: np.ndarray  # of the lag polynomial, smallest first
-    stationary: bool  # whether all of them lie outside the unit circle
+    roots: np.ndarray
+    stationary: bool
     aic: float
     bic: float
-    ljung_box: pd.DataFrame  # per channel; a small p_value means that structure is left
+    ljung_box: pd.DataFrame
     order: int
     n_observations: int
-    shrunk: bool = False  # then the table holds posterior means and standard deviations
-    logs: bool = False  # whether the regression is on logs, in any channel of a single series
+    shrunk: bool = False
+    logs: bool = False
 
     def __repr__(self) -> str:
         noise = np.sqrt(np.diag(self.noise_covariance))
@@ -150,10 +169,8 @@ def in_user_units(design: Design, weights: np.ndarray) -> np.ndarray:
     converted = regressor_map(design) @ weights * design.scale[: design.n_channels]
     converted[0] += design.centre[: design.n_channels] * design.intercept
     if design.passing is not None:  # the lags leave out the effects about the covariates' centre
-        channels, timed = (
-            design.n_channels,
-            slice(design.n_channels, design.n_channels + len(design.passing)),
-        )
+        channels = design.n_channels
+        timed = slice(channels, channels + len(design.passing))
         usual = design.effects(design.centre[timed] / design.scale[timed])
         converted[0] += design.lag_matrices(weights).sum(axis=0) @ usual * design.scale[:channels]
     return converted

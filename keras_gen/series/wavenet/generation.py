@@ -27,7 +27,7 @@ _SERIES, _STEPS, _PATHS = (1, 32), (64, 512), (128, 3200)
 _STEPS_AT_ONCE, _VALUES_AT_ONCE = 64, 2**19
 _MEAN_OF = 100  # quantiles, as in a forecast
 _AHEAD = ("regressors", "step", "spreads", "known")
-_AT = (
+_AT: tuple[str, ...] = (
     "median",
     "next_spread",
     "offset",
@@ -35,9 +35,8 @@ _AT = (
     "unit",
     "level",
     "spread",
-    "before",
-    "latest",
 )
+_AT += ("before", "latest")
 
 
 def _tiled(function: Function, sizes: tuple[int, int]) -> Function:
@@ -171,10 +170,8 @@ class Generator:
             if t == 0:
                 at["first_spread"][:] = at["spread"][:] = spread
             at["median"][:], at["next_spread"][:], at["offset"][:] = median, spread, -zero
-            earlier, noise = (
-                [ring[t % len(ring)] for ring in rings],
-                network.head.draw_noise(rng, shape),
-            )
+            earlier = [ring[t % len(ring)] for ring in rings]
+            noise = network.head.draw_noise(rng, shape)
             parameters, *now = self.step(errors, scalars, flags, noise, condition, *earlier)
             for ring, h in zip(rings, now):
                 ring[t % len(ring)] = h
@@ -198,15 +195,10 @@ class Generator:
         common: int | None = None,
     ) -> np.ndarray:
         """`(series, n_paths, horizon, channels)` after the ends; `common` is `SharedNoise`'s."""
-        panel, head, n_drawn = (
-            histories.panel,
-            self.network.head,
-            max(n_paths, LEAST_PATHS * anchored),
-        )
-        noise, seed = (
-            SharedNoise(panel, histories.setting.season, n_drawn, rng, common),
-            int(rng.integers(2**63)),
-        )
+        panel, head = histories.panel, self.network.head
+        n_drawn = max(n_paths, LEAST_PATHS * anchored)
+        noise = SharedNoise(panel, histories.setting.season, n_drawn, rng, common)
+        seed = int(rng.integers(2**63))
 
         def draw(which: np.ndarray, origins: Origins, tile: int) -> np.ndarray:
             rng = np.random.default_rng([seed, tile])
@@ -214,7 +206,8 @@ class Generator:
 
             def choose(step: int, parameters: np.ndarray, marginals: Marginals) -> np.ndarray:
                 if anchored:
-                    return marginals.in_order_of(head.draw_at(parameters, scores(step), rng))
+                    now = scores(step)
+                    return marginals.in_order_of(head.draw_at(parameters, now, rng), now)
                 if len(panel.series) == 1 and common is None:
                     return marginals.bound(head.draw(parameters, rng))
                 return marginals.bound(head.draw_at(parameters, scores(step), rng))

@@ -12,6 +12,9 @@ from keras_gen.series.wavenet.losses import LEVELS
 from keras_gen.series.wavenet.network import SCORES
 
 SMALL_EXCESS = 5.0  # beyond it, the quantiles give the better mean
+# The head's scale collapses among zeros, so the path that had the last sale would get the next one
+# too, and sums over steps would be far too wide. So much of a step's spread is noise in any case.
+INTERMITTENT_NOISE = 0.5
 
 
 @dataclass
@@ -44,9 +47,12 @@ class Marginals:
         values[counts] = zero + one * _counts(sizes, positive[counts], self.excess[counts, None])
         return np.moveaxis(np.where(positive, values, -np.inf), 3, 1)
 
-    def in_order_of(self, draws: np.ndarray) -> np.ndarray:
-        """One step's `values`, ranked like the `(series, paths, channels)` draws."""
+    def in_order_of(self, draws: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """One step's `values`, ranked like the `(series, paths, channels)` draws at `scores`."""
         result, values = np.empty(draws.shape, "float32"), self.values(draws.shape[1])
+        if (intermittent := np.isfinite(self.zero_odds)).any():
+            spread = np.where(np.isneginf(values[:, :, 0]), self.zero, values[:, :, 0]).std(axis=1)
+            draws = draws + INTERMITTENT_NOISE * intermittent * spread[:, None] * scores
         np.put_along_axis(result, draws.argsort(axis=1), values[:, :, 0], axis=1)
         return result
 
