@@ -70,6 +70,5 @@ def test_a_value_a_constant_a_line_and_the_sunspots_have_no_season(series):
 
 
 def test_a_season_without_any_noise_is_found():
-    net = kg.WaveNet()
-    assert net.season_of([1, 2, 3, 4] * 10) == 4
-    assert net.season_of(np.sin(np.arange(100) * np.pi / 6)) == 12
+    assert season_of([1, 2, 3, 4] * 10) == 4
+    assert season_of(wave(100, 12)) == 12

@@ -19,7 +19,7 @@ class Fan:
     dates: pd.Index  # of the past, then of the future
     past: np.ndarray
     quantiles: np.ndarray  # (FAN_LEVELS, horizon)
-    size: float
+    size: float = 0.0  # of its series, to find the largest
 
 
 def _timed(axis: Any, dates: pd.Index, table: pd.DataFrame) -> pd.DataFrame:

@@ -23,7 +23,7 @@ def without_returns(panel: Panel) -> Panel:
 
     def floored(series: Series) -> Series:
         def count(compare: Any) -> int:
-            return sum(np.count_nonzero(compare(chunk[:, 0], 0)) for chunk in series.chunks())
+            return sum(int(compare(chunk[:, 0], 0).sum()) for chunk in series.chunks())
 
         below = count(np.less)
         if not below or below > RETURNS * min(count(np.equal), count(np.greater)):
