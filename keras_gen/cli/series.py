@@ -99,7 +99,7 @@ def forecast(args: Namespace) -> None:
     request = Request.of(model, panel, args.horizon, args.paths, future, {})
     checks.optional_count("--steps", args.steps, args.horizon)
     for name in args.by or []:
-        checks.option("id column", name, listed(panel.columns.get("id")))
+        checks.option("id column", name, panel.id_columns)
     training: Any = contextlib.nullcontext(with_progress("Training"))
     if args.save:
         training = resumable(model, args, _fingerprint(panel), args.save)

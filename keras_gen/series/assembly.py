@@ -107,10 +107,8 @@ class _Table:
                 self.lengths > MOST_STEPS_PER_DATE * np.maximum(survey.counts, n_dates)
             ):
                 self.faults[self.names[code]], self.lengths[code] = fault, 0
-        elif jumps[at] > max(
-            jumps.sum() / 2, MOST_STEPS_PER_DATE, 2 * n_dates
-        ):  # it would prolong all
-            raise ValueError(f"The data {fault}")
+        elif jumps[at] > max(jumps.sum() / 2, MOST_STEPS_PER_DATE, 2 * n_dates):
+            raise ValueError(f"The data {fault}")  # it would prolong all series
 
     def place(self, part: pd.DataFrame) -> None:
         codes, times = self.survey.places(part)
@@ -202,10 +200,8 @@ def _nans(n_rows: int, width: int) -> np.ndarray:
 def _column(panel: Panel, index: int, name: Any) -> Series:
     """One of a wide table, from its first value on. All end together."""
     (whole,) = panel.series
-    values, past = (
-        whole.values[:, index, None],
-        whole.values[:, whole.values.shape[1] - panel.n_past :],
-    )
+    values = whole.values[:, index, None]
+    past = whole.values[:, whole.values.shape[1] - panel.n_past :]
     one = dataclasses.replace(
         whole, name=name, values=np.hstack([values, past]) if past.size else values
     )

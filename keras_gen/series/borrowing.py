@@ -29,10 +29,8 @@ def shared_pattern(panel: Panel, season: int) -> np.ndarray | None:
             patterns.append(values / levels / np.mean(values / levels))
     if len(patterns) < LEAST_LENDERS:
         return None
-    mean, chance = (
-        np.mean(patterns, axis=0),
-        np.var(patterns, axis=0, ddof=1).mean() / len(patterns),
-    )
+    mean = np.mean(patterns, axis=0)
+    chance = np.var(patterns, axis=0, ddof=1).mean() / len(patterns)
     return 1 + (mean - 1) * max(1 - chance / (mean.var() + 1e-12), 0)
 
 

@@ -45,13 +45,8 @@ class SharedNoise:
         self._ends = panel.ends - panel.ends.min()
         self._weights = functools.lru_cache(max(2**22 // (PAST * n_paths), 1))(self._draw_weights)
         self._stride = len(panel.series) // _MOST_SAMPLED + 1
-        self._sums = (
-            None
-            if self._alone
-            else self._past(np.arange(0, len(panel.series), self._stride)).sum(
-                axis=1, keepdims=True
-            )
-        )
+        sampled = np.arange(0, len(panel.series), self._stride)
+        self._sums = None if self._alone else self._past(sampled).sum(axis=1, keepdims=True)
 
     def _past(self, which: np.ndarray) -> np.ndarray:
         """`(LAGS, series, channels, PAST)`, where a date has the same place in all series."""

@@ -51,7 +51,7 @@ class Forecast:
     ) -> None:
         self.all_paths = paths  # always (series, n_paths, horizon, channels)
         self.history, self.horizon = history, paths.shape[2]
-        self.ids, self.skipped = [series.name for series in history.series], history.skipped
+        self.ids, self.skipped = history.names, history.skipped
         self._joint, self._width = joint, width  # the steps of the history that one here sums
         # Each puts a new value below the q quantile with chance q.
         self._method: Any = "hazen" if stratified else "weibull"
@@ -253,7 +253,7 @@ class Forecast:
 def labels(panel: Panel, dates: list[pd.Index]) -> dict[str, Any]:
     """The first columns of a frame with a row for each series, each of its `dates` and channel."""
     n_channels, columns = len(panel.channels or [0]), {}
-    ids, names = listed(panel.columns.get("id")), [series.name for series in panel.series]
+    ids, names = panel.id_columns, panel.names
     if panel.many:
         parts = dict(zip(ids, zip(*names))) if len(ids) > 1 else {"unique_id": names}
         sizes = [len(each) * n_channels for each in dates]
@@ -269,7 +269,7 @@ def labels(panel: Panel, dates: list[pd.Index]) -> dict[str, Any]:
 
 def _by_group(paths: np.ndarray, panel: Panel, by: Any) -> tuple[np.ndarray, Panel]:
     """Summed paths, and summed histories."""
-    ids, names = listed(panel.columns.get("id")), [series.name for series in panel.series]
+    ids, names = panel.id_columns, panel.names
     if isinstance(by, Mapping | pd.Series):
         if missing := [name for name in names if name not in by]:
             raise ValueError(f"by has no group for the series {checks.listing(missing)}.")

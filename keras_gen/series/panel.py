@@ -12,6 +12,7 @@ import pandas as pd
 
 from keras_gen import checks
 from keras_gen.io.large import joined
+from keras_gen.series.roles import listed
 from keras_gen.series.spacing import Spacing
 
 T = TypeVar("T")
@@ -149,6 +150,14 @@ class Panel:
         return f"{series.name}{head}"
 
     @functools.cached_property
+    def names(self) -> list:
+        return [series.name for series in self.series]
+
+    @property
+    def id_columns(self) -> list:
+        return listed(self.columns.get("id"))
+
+    @functools.cached_property
     def lengths(self) -> np.ndarray:
         return np.array([len(series.values) for series in self.series])
 
@@ -201,7 +210,7 @@ class Panel:
         array = array if self.channels else array[..., 0]
         if self.n_listed and self.skipped:
             array, present = np.full((self.n_listed, *array.shape[1:]), np.nan), array
-            array[[series.name for series in self.series]] = present
+            array[self.names] = present
         return array if self.many else array[0]
 
     def by_time(self, parts: list[np.ndarray]) -> Any:

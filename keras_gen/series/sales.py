@@ -8,7 +8,6 @@ import pandas as pd
 
 from keras_gen.series.panel import Panel, Series
 from keras_gen.series.regularity import LEAST_WEEKS
-from keras_gen.series.roles import listed
 
 RETURNS = 0.1  # for each zero, and for each sale: so few negative values do not undo the floor
 LEAST_MISSED = 20  # days with a sale that a day of the week would have had, at the others' rate
@@ -46,8 +45,8 @@ def days_off(panel: Panel, season: int) -> dict[Any, np.ndarray]:
     if season != spacing.season or season == 1:
         return {}
     known, sold = _by_weekday(panel, season)
-    names, closed = [series.name for series in panel.series], np.zeros(known.shape, bool)
-    for keys in zip(*names) if len(listed(panel.columns.get("id"))) > 1 else [names]:
+    names, closed = panel.names, np.zeros(known.shape, bool)
+    for keys in zip(*names) if len(panel.id_columns) > 1 else [names]:
         groups = pd.factorize(pd.Index(keys, tupleize_cols=False))[0]
         days, sales = (pd.DataFrame(x).groupby(groups) for x in (known, sold))
         weeks, days, sales = (x.to_numpy() for x in (days.max(), days.sum(), sales.sum()))

@@ -14,7 +14,7 @@ from keras_gen.series.roles import listed
 
 def by_position(panel: Panel, items: Any, what: str) -> list[Any]:
     """The item of each series, from one for each as they were given."""
-    names = [series.name for series in panel.series]
+    names = panel.names
     n_given = panel.n_listed or len(names) + len(panel.skipped)
     if len(items) != n_given:
         raise ValueError(f"There are {n_given} series, but {what} for {len(items)}.")
@@ -53,10 +53,8 @@ def _with_rows(panel: Panel, rows: np.ndarray) -> Panel:
 
 
 def _by_name(panel: Panel, table: pd.DataFrame) -> pd.DataFrame:
-    ids, names = listed(panel.columns.get("id", "unique_id")), [s.name for s in panel.series]
-    if shared := [
-        name for name in ids if name in table
-    ]:  # as a table of shops, for all their items
+    ids, names = listed(panel.columns.get("id", "unique_id")), panel.names
+    if shared := [name for name in ids if name in table]:  # as shops, for all their items
         places = [ids.index(name) for name in shared]
         table = table.set_index(shared)
         if len(ids) > 1:
