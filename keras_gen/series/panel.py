@@ -149,7 +149,7 @@ class Panel:
         head = f" {series.values[:3, 0].astype('float32').tolist()}" if self.n_listed else ""
         return f"{series.name}{head}"
 
-    @functools.cached_property
+    @property
     def names(self) -> list:
         return [series.name for series in self.series]
 

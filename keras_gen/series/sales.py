@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_gen.series.panel import Panel, Series
+from keras_gen.series.panel import Packed, Panel, Series
 from keras_gen.series.regularity import LEAST_WEEKS
 
 RETURNS = 0.1  # for each zero, and for each sale: so few negative values do not undo the floor
@@ -62,8 +62,9 @@ def _by_weekday(panel: Panel, season: int) -> np.ndarray:
     for which in np.array_split(
         np.arange(len(panel.series)), counts.shape[1] // _SERIES_AT_ONCE + 1
     ):
-        stops = panel.lengths[which] + -panel.ends[which] % season  # at the end of a panel's week
-        values = panel.packed.windows(which, stops - length, length)[..., 0]
+        latest = Packed.of([panel.series[index].values[-length:] for index in which])
+        stops = latest.lengths + -panel.ends[which] % season  # at the end of a week of the panel
+        values = latest.windows(which - which[0], stops - length, length)[..., 0]
         values = values.reshape(len(which), _WEEKS, season)
         counts[:, which] = np.isfinite(values).sum(axis=1), (np.abs(values) > 0).sum(axis=1)
     return counts

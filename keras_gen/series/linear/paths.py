@@ -65,7 +65,7 @@ def simulate(
         for part in (shocks, errors, turns):  # mirrored pairs steady the median
             part[1::2] = -part[:-1:2]
         noise = np.sqrt((noise_factors**2).sum(axis=1).mean(axis=0)) + 1e-300
-        doubt = TURN_OF_NOISE * sizes[:, -1] / np.sqrt(max(estimate.n_rows, 1))
+        doubt = TURN_OF_NOISE * sizes[:, -1] / np.sqrt(max(estimate.n_rows, LEAST_FREEDOM))
         doubt = doubt + TURN_OF_DRIFT * np.abs(weights[0]) / noise
         drifts = weights[0] + errors / np.sqrt(given.lengths[:, None]) + turns * doubt
         shocks += _fading(drifts, given.lengths, horizon, rng)
