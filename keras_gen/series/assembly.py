@@ -107,17 +107,12 @@ class _Table:
                 self.lengths > MOST_STEPS_PER_DATE * np.maximum(survey.counts, n_dates)
             ):
                 self.faults[self.names[code]], self.lengths[code] = fault, 0
-        elif jumps[at] > max(
-            jumps.sum() / 2, MOST_STEPS_PER_DATE, 2 * n_dates
-        ):  # it would prolong all
-            raise ValueError(f"The data {fault}")
+        elif jumps[at] > max(jumps.sum() / 2, MOST_STEPS_PER_DATE, 2 * n_dates):
+            raise ValueError(f"The data {fault}")  # it would prolong all series
 
     def place(self, part: pd.DataFrame) -> None:
-        (codes, times), columns, spacing = (
-            self.survey.places(part),
-            self.survey.columns,
-            self.panel.spacing,
-        )
+        codes, times = self.survey.places(part)
+        columns, spacing = self.survey.columns, self.panel.spacing
         if columns.values == [COUNT] and COUNT not in part:
             part = part.assign(**{COUNT: 1})
         known = encoded(part, columns.past + columns.covariates, self.panel.categories)
@@ -184,11 +179,9 @@ class _Table:
             if name not in self.faults:
                 found.append(one)
                 absences.append(absent)
-        if panel.closes:
-            closures = panel.with_series(found).by_span(
-                lambda one: panel.is_closed(panel.dates(one, 0, len(one.values)))
-            )
-            absences = [absent & ~closed for absent, closed in zip(absences, closures)]
+        if panel.closes and found:
+            open_steps = panel.with_series(found).open_steps()
+            absences = [absent & is_open for absent, is_open in zip(absences, open_steps)]
         return found, absences
 
 
@@ -207,10 +200,8 @@ def _nans(n_rows: int, width: int) -> np.ndarray:
 def _column(panel: Panel, index: int, name: Any) -> Series:
     """One of a wide table, from its first value on. All end together."""
     (whole,) = panel.series
-    values, past = (
-        whole.values[:, index, None],
-        whole.values[:, whole.values.shape[1] - panel.n_past :],
-    )
+    values = whole.values[:, index, None]
+    past = whole.values[:, whole.values.shape[1] - panel.n_past :]
     one = dataclasses.replace(
         whole, name=name, values=np.hstack([values, past]) if past.size else values
     )
