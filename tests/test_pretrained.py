@@ -149,3 +149,15 @@ def test_a_fit_is_made_where_there_is_enough_to_learn_from(rng, monkeypatch):
     assert "fitted" in forecast(many[0], 1, epochs=3).method and fits[-1]["epochs"] == 3
     with pytest.raises(ValueError, match="argument.*'epoch'"):
         forecast(many[0], 1, epoch=3)
+
+
+@pytest.mark.once
+def test_one_shift_of_level_does_not_put_a_series_into_logs():
+    t = np.arange(300)
+    x = (
+        50
+        + 4 * np.sin(t * np.pi / 6)
+        + np.random.default_rng(0).normal(size=300)
+        + 100 * (t >= 280)
+    )
+    assert kg.WaveNet().describe(x) == "season 12, in levels"

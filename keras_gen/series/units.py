@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_gen.series.jumps import find_shift
 from keras_gen.series.masked import mean
 
 LOG_EVIDENCE = 1.0  # in nats: by how much logs have to explain a history better than levels
@@ -25,11 +26,13 @@ def centre_and_scale(values: np.ndarray, centred: bool = True) -> tuple[np.ndarr
 def suits_logs(values: np.ndarray, season: int, least: float = LOG_EVIDENCE) -> np.ndarray:
     """`(rows, 1)`, by the Laplace likelihood of changes from step to step and season to season."""
     known, positive = np.isfinite(values), ~(values <= 0).any(axis=1, keepdims=True)
+    shifted = np.arange(values.shape[1]) >= find_shift(values)[0]
     largest = np.fmax.reduce(values, axis=1, keepdims=True)
     values = np.divide(values, largest, out=np.ones(values.shape), where=known & positive)
     logs, gains = np.log(np.maximum(values, 1e-300)), []
     for lag in {1, season}:
         pairs = known[:, lag:] & known[:, :-lag]
+        pairs &= shifted[:, lag:] == shifted[:, :-lag]  # one change of level must not decide
         plain, logged = (mean(np.abs(x[:, lag:] - x[:, :-lag]), pairs) for x in (values, logs))
         jacobian = mean(logs[:, lag:] + logs[:, :-lag], pairs) / 2
         gain = np.log((plain + 1e-300) / (logged + 1e-300)) - jacobian

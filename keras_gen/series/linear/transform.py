@@ -74,10 +74,6 @@ class Transform:
 
 def channels_in_logs(values: np.ndarray, season: int, least: float = LOG_EVIDENCE) -> list[bool]:
     rows = without_spike(np.array(values[-LATEST:].T, "float64"))
-    starts = find_shift(rows)[0]
-    rows[(starts > 0) & (np.abs(np.arange(rows.shape[1]) + 0.5 - starts) < season)] = (
-        np.nan
-    )  # one change must not decide
     return (suits_logs(rows, season, least)[:, 0] & ~(values[-LATEST:] <= 0).any(axis=0)).tolist()
 
 
