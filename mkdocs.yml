@@ -7,6 +7,7 @@ theme:
 nav:
   - Start: index.md
   - Flows: flows.md
+  - Posteriors: posteriors.md
   - Forecasting: forecasting.md
   - Series as businesses keep them: business-data.md
   - Tables: tables.md

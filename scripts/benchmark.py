@@ -12,16 +12,17 @@ import pandas as pd
 import protocols
 from measuring import in_process
 from series_data import tasks
+from simulators import TASKS
 
 from keras_gen.backend.selection import installed_backends
 
 TABLES = ("adult", "default_credit", "shoppers")
-WITH_PEER = ("founding", *TABLES, "autoregression")
+WITH_PEER = ("founding", *TASKS, *TABLES, "autoregression")
 QUICK_PEERS = ("founding", "autoregression")  # these run once for each seed
 BENCHMARKS = (
     "founding",
     "default_flow",
-    "two_moons",
+    *TASKS,
     *TABLES,
     "autoregression",
     "cold_start",
@@ -59,10 +60,11 @@ def run(job: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
     folder, module = str(args.data.resolve()), "studies" if job in STUDIES else "ours"
     runs = defaultdict(list)
     for seed in range(args.seeds):  # in turns, since the speed of a machine drifts
+        call = ("posterior", folder, seed, job) if job in TASKS else (job, folder, seed)
         if job in WITH_PEER and args.peer_python and (seed == 0 or job in QUICK_PEERS):
-            runs["peer"].append(in_process("peers", job, folder, seed, python=args.peer_python))
+            runs["peer"].append(in_process("peers", *call, python=args.peer_python))
         for backend in args.backends:
-            runs[backend].append(in_process(module, job, folder, seed, backend=backend))
+            runs[backend].append(in_process(module, *call, backend=backend))
     results = {
         who: {key: np.median([one[key] for one in each], 0) for key in each[0]}
         for who, each in runs.items()

@@ -19,6 +19,11 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def wall_and_cpu(work: Callable[[], Any]) -> dict[str, float]:
+    start = time.process_time()
+    return {"fit_s": timed(work)[0], "fit_cpu_s": time.process_time() - start}
+
+
 def first_and_later(work: Callable[[], Any]) -> dict[str, float]:
     """The first call compiles. Later ones are timed by the median of five."""
     first = timed(work)[0]

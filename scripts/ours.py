@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import protocols
-from measuring import HERE, first_and_later, timed
+from measuring import HERE, first_and_later, timed, wall_and_cpu
 from series_data import Task, tasks
+from simulators import TASKS
 
 import keras_gen as kg
 
@@ -47,14 +48,15 @@ def default_flow(folder: str, seed: int) -> Result:
     }
 
 
-def two_moons(folder: str, seed: int) -> Result:
-    (theta, observed), flow = kg.datasets.two_moons(10_000, seed), kg.FlowMatching(seed=seed)
-    seconds = timed(lambda: flow.fit(theta, condition=observed, verbose=0))[0]
+def posterior(folder: str, seed: int, task: str) -> Result:
+    theta, observed = protocols.simulations(task, seed)
+    flow = kg.FlowMatching(seed=seed, bounds=TASKS[task][1])
+    times = wall_and_cpu(lambda: flow.fit(theta, condition=observed, verbose=0))
     accuracies = [
-        protocols.two_moons_c2st(reference, flow.sample(10_000, condition=observation, seed=seed))
-        for observation, reference in protocols.two_moons_tasks(folder)
+        protocols.posterior_c2st(reference, flow.sample(10_000, condition=observation, seed=seed))
+        for observation, reference in protocols.reference_posteriors(folder, task)
     ]
-    return {"fit_s": seconds, "C2ST": np.mean(accuracies)}
+    return {**times, "C2ST": np.mean(accuracies)}
 
 
 def _table(name: str, folder: str, seed: int) -> Result:

@@ -1,12 +1,14 @@
 """The peers' side of each benchmark. Runs in the environment of peer-requirements.txt."""
 
+import contextlib
 import functools
+import tempfile
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import protocols
-from measuring import first_and_later, timed
+from measuring import first_and_later, timed, wall_and_cpu
 from series_data import Task, tasks
 
 from keras_gen import datasets
@@ -47,6 +49,18 @@ def founding(folder: str, seed: int) -> Result:
         return ODESolver(velocity).sample(torch.randn(5000, 2), step_size=0.01, method="midpoint")
 
     return {"fit_s": timed(train)[0], **first_and_later(sample)}
+
+
+def posterior(folder: str, seed: int, task: str) -> Result:
+    """The time alone: its accuracy is published, and takes longer to measure than to reach."""
+    import torch
+    from sbi.inference import NPE
+
+    torch.manual_seed(seed)
+    pairs = [torch.tensor(x).float() for x in protocols.simulations(task, seed)]
+    with tempfile.TemporaryDirectory() as logs, contextlib.chdir(logs):
+        trainer = NPE(density_estimator="nsf", show_progress_bars=False).append_simulations(*pairs)
+        return wall_and_cpu(trainer.train)
 
 
 def _table(name: str, folder: str, seed: int) -> Result:

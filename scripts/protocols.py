@@ -10,6 +10,7 @@ from measuring import timed
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp, ndtri
 from series_data import Task
+from simulators import TASKS
 
 from keras_gen import datasets
 
@@ -37,21 +38,25 @@ def dinosaur_log_density(x: np.ndarray) -> np.ndarray:
     return logsumexp(-squares / 0.02, axis=1) - np.log(142 * 2 * np.pi * 0.01)
 
 
-def two_moons_tasks(folder: str) -> list[tuple[np.ndarray, np.ndarray]]:
+def simulations(task: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    return TASKS[task][0](np.random.default_rng(seed), 10_000)
+
+
+def reference_posteriors(folder: str, task: str) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each observation, and its reference samples."""
-    observations = pd.read_csv(Path(folder, "two_moons_observations.csv")).to_numpy()
-    reference = pd.read_csv(Path(folder, "two_moons_reference.csv.gz")).to_numpy()
-    return [(row[1:3], reference[reference[:, 0] == row[0], 1:3]) for row in observations]
+    observations = pd.read_csv(Path(folder, f"{task}_observations.csv")).to_numpy()
+    reference = pd.read_csv(Path(folder, f"{task}_reference.csv.gz")).to_numpy()
+    return [(row[1:], reference[reference[:, 0] == row[0], 1:]) for row in observations]
 
 
-def two_moons_c2st(reference: np.ndarray, samples: np.ndarray) -> float:
+def posterior_c2st(reference: np.ndarray, samples: np.ndarray) -> float:
     from sklearn.model_selection import KFold, cross_val_score
     from sklearn.neural_network import MLPClassifier
 
     rows = (np.concatenate([reference, samples]) - reference.mean(axis=0)) / reference.std(axis=0)
     labels, folds = np.arange(len(rows)) >= len(reference), KFold(5, shuffle=True, random_state=1)
-    classifier = MLPClassifier((20, 20), max_iter=10_000, random_state=1)
-    return cross_val_score(classifier, rows, labels, cv=folds, n_jobs=-1).mean()
+    classifier = MLPClassifier((10 * rows.shape[1],) * 2, max_iter=10_000, random_state=1)
+    return cross_val_score(classifier, rows.astype("float32"), labels, cv=folds, n_jobs=-1).mean()
 
 
 def table(folder: str, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:

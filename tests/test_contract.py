@@ -133,9 +133,12 @@ class InterruptAt(keras.callbacks.Callback):
             signal.raise_signal(signal.SIGINT)
 
 
-@zoo.flow_everywhere
+@pytest.mark.parametrize(
+    "name",
+    ["flow", *(pytest.param(n, marks=pytest.mark.once) for n in [*zoo.MODELS, "simulator"][1:])],
+)
 def test_an_interrupted_fit_is_usable_and_resumes_to_the_same_result(name, tmp_path):
-    entry, options = zoo.MODELS[name], {"epochs": 4, "steps_per_epoch": 10, "verbose": 0}
+    entry, options = zoo.ALL[name], {"epochs": 4, "steps_per_epoch": 10, "verbose": 0}
     model = entry.make()
     with pytest.raises(KeyboardInterrupt):
         backup = keras.callbacks.BackupAndRestore(str(tmp_path))

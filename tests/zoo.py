@@ -32,6 +32,7 @@ WEEKLY = list(
     + np.random.default_rng(1).normal(size=(24, 7))[:, HOURS // 24 % 7]
     + np.random.default_rng(2).normal(0, 0.1, (24, 672))
 )
+SETS = [image.reshape(8, 2)[: 3 + index % 5] for index, image in enumerate(IMAGES)]
 TABLE = kg.datasets.penguins()
 
 
@@ -121,6 +122,18 @@ VARIANTS = {
         POINTS,
         {"condition": POINTS[:, :1]},
         {"condition": [0.5]},
+    ),
+    "set": Entry(
+        flow(summary="set", bounds=(-9, None)),
+        POINTS[:40],
+        {"condition": SETS},
+        {"condition": SETS[0]},
+    ),
+    "series": Entry(
+        flow(summary="series"), POINTS[:40], {"condition": SETS}, {"condition": SETS[:2]}
+    ),
+    "simulator": Entry(
+        flow(), lambda rng, n: kg.datasets.two_moons(n, rng), ask={"condition": [0, 0]}
     ),
     "paired": Entry(flow(coupling="paired"), POINTS, {"x_0": -POINTS}, {"x_0": POINTS[:8]}),
     "var": Entry(

@@ -25,7 +25,7 @@ LEAST_GAIN = 0.02  # of the prior's error, which the posterior has to remove for
 
 @dataclass(frozen=True, repr=False)
 class Calibration:
-    """What [`calibration`][keras_gen.calibration] found. Print it for a table and the verdict.
+    """What `kg.calibration` found. Print it for a table and the verdict.
 
     Attributes:
         ranks: `(simulations, parameters)`: the share of the draws below each true value. They are

@@ -10,12 +10,28 @@ _NEAR_SHARE = 0.02
 
 
 class Coupling(Configurable):
-    """Independent pairs. Subclass, register with Keras, and override `match` for others."""
+    """Independent pairs. For others, subclass it, override `match`, and register it with Keras.
+
+    Example:
+        >>> class Nearest(kg.Coupling):
+        ...     def match(self, cost, rng):
+        ...         return cost.argmin(axis=1)
+        >>> Nearest().match(np.array([[4, 1], [0, 9]]), None).tolist()
+        [1, 0]
+    """
 
     group_size = 128
 
     def match(self, cost: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """For each data row i, a base draw j, where `cost[i, j]` is their squared distance."""
+        """Choose a draw of the base for each row of a group.
+
+        Args:
+            cost: `(n, n)`: the squared distance from row i to draw j.
+            rng: For any randomness.
+
+        Returns:
+            `(n,)`: the j of each i.
+        """
         return np.arange(len(cost))
 
     def pair(
@@ -62,7 +78,15 @@ class Paired(Coupling):
 
 @register
 class OptimalTransport(Coupling):
-    """The exact cheapest assignment within groups of `group_size` rows (Tong et al. 2024)."""
+    """The cheapest assignment within each group of rows (Tong et al. 2024). It straightens paths.
+
+    Args:
+        group_size: The cost grows with its cube.
+
+    Example:
+        >>> kg.OptimalTransport().match(np.array([[1.0, 2], [2, 9]]), None).tolist()
+        [1, 0]
+    """
 
     def __init__(self, group_size: int = 128) -> None:
         self.group_size = checks.count("group_size", group_size, 4096)
@@ -77,7 +101,15 @@ class OptimalTransport(Coupling):
 
 @register
 class Sinkhorn(Coupling):
-    """Pairs drawn from the entropic plan; `blur` is its temperature over the typical cost."""
+    """Pairs drawn from the entropic transport plan, which is quicker than the exact one.
+
+    Args:
+        blur: Its temperature, over the typical cost.
+        group_size: The number of rows that may trade partners.
+
+    Example:
+        >>> flow = kg.FlowMatching(coupling=kg.Sinkhorn(blur=0.1))
+    """
 
     def __init__(self, blur: float = 0.05, group_size: int = 128) -> None:
         if not blur >= 0.005:

@@ -134,7 +134,9 @@ class CouplingDataset(RowDataset):
         rng, most = np.random.default_rng(0), min(most, max(_MOST_VALUES // self.row_size, 1000))
         rows = np.sort(rng.choice(self.n_rows, min(most, self.n_rows), replace=False))
         rows = rows if self.rows is None else self.rows[rows]
-        return flat(self.pairing.draw_ends(rng, self.x[rows])).astype("float64"), self._encoded(rows)
+        return flat(self.pairing.draw_ends(rng, self.x[rows])).astype("float64"), self._encoded(
+            rows
+        )
 
     def for_validation(self) -> Self:
         # Averaging over a few held-out rows would lower their loss but tell nothing more.

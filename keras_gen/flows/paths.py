@@ -14,25 +14,80 @@ Triple = tuple[Any, Any, Any]
 
 
 class Path(Configurable):
-    """Subclass, register with Keras, and set `noisy` if γ is not zero."""
+    """x_t = α(t) x_1 + σ(t) x_0 + γ(t) ε. Subclass it, and register it with Keras to save it.
+
+    Attributes:
+        noisy: Whether γ is not zero.
+        smooth: Whether a few even steps follow it well.
+
+    Example:
+        >>> class Quadratic(kg.Path):
+        ...     def coefficients(self, t, xp):
+        ...         return t * t, 1 - t * t, 0.0
+        ...     def rates(self, t, xp):
+        ...         return 2 * t, -2 * t, 0.0
+        >>> x_0, x_1, t = np.zeros((1, 1)), np.ones((1, 1)), np.full((1, 1), 0.5)
+        >>> Quadratic().interpolate(x_0, x_1, t, xp=np).item()
+        0.25
+        >>> Quadratic().velocity(x_0, x_1, t, xp=np).item()
+        1.0
+    """
 
     noisy = False
-    smooth = True  # whether a few even steps follow it well
+    smooth = True
 
     def coefficients(self, t: Any, xp: Any) -> Triple:
-        """α, σ and γ."""
+        """α, σ and γ.
+
+        Args:
+            t: Times, of any shape.
+            xp: The library for any functions of them.
+
+        Returns:
+            Three numbers, or arrays like `t`.
+        """
         raise NotImplementedError
 
     def rates(self, t: Any, xp: Any) -> Triple:
-        """Their derivatives by t."""
+        """Their derivatives by t.
+
+        Args:
+            t: Times, of any shape.
+            xp: The library for any functions of them.
+
+        Returns:
+            Three numbers, or arrays like `t`.
+        """
         raise NotImplementedError
 
     def interpolate(self, x_0: Any, x_1: Any, t: Any, noise: Any = None, xp: Any = ops) -> Any:
-        """x_t, from ends of shape `(batch, ...)` and times of shape `(batch, 1)`."""
+        """x_t.
+
+        Args:
+            x_0: `(batch, ...)`, from the base.
+            x_1: From the data, of the same shape.
+            t: `(batch, 1)`.
+            noise: ε, if the path is noisy.
+            xp: `keras.ops` or NumPy.
+
+        Returns:
+            The shape of `x_1`.
+        """
         return _combine(self.coefficients(along_batch(t, x_1, xp), xp), x_1, x_0, noise)
 
     def velocity(self, x_0: Any, x_1: Any, t: Any, noise: Any = None, xp: Any = ops) -> Any:
-        """dx_t/dt, which is the target of flow matching."""
+        """dx_t/dt, which is the target of flow matching.
+
+        Args:
+            x_0: `(batch, ...)`, from the base.
+            x_1: From the data, of the same shape.
+            t: `(batch, 1)`.
+            noise: ε, if the path is noisy.
+            xp: `keras.ops` or NumPy.
+
+        Returns:
+            The shape of `x_1`.
+        """
         return _combine(self.rates(along_batch(t, x_1, xp), xp), x_1, x_0, noise)
 
     def gaussian_velocity(self, x: Any, t: Any, xp: Any = ops) -> Any:
@@ -54,7 +109,15 @@ def _combine(weights: Triple, x_1: Any, x_0: Any, noise: Any) -> Any:
 
 @register
 class LinearPath(Path):
-    """A straight line that ends with `noise_floor` of the base left (Lipman et al. 2023)."""
+    """A straight line: x_t = t x_1 + (1 - t) x_0 (Lipman et al. 2023).
+
+    Args:
+        noise_floor: How much of the base is left at the end.
+
+    Example:
+        >>> kg.LinearPath().coefficients(0.25, np)
+        (0.25, 0.75, 0.0)
+    """
 
     def __init__(self, noise_floor: float = 0.0) -> None:
         if not 0 <= noise_floor < 1:
@@ -70,7 +133,12 @@ class LinearPath(Path):
 
 @register
 class CosinePath(Path):
-    """A quarter circle (Albergo and Vanden-Eijnden 2023)."""
+    """A quarter circle: α = sin(πt/2) and σ = cos(πt/2) (Albergo and Vanden-Eijnden 2023).
+
+    Example:
+        >>> np.round(kg.CosinePath().coefficients(0.5, np), 2).tolist()
+        [0.71, 0.71, 0.0]
+    """
 
     def coefficients(self, t: Any, xp: Any) -> Triple:
         return xp.sin(math.pi / 2 * t), xp.cos(math.pi / 2 * t), 0.0
@@ -82,7 +150,15 @@ class CosinePath(Path):
 
 @register
 class VariancePreservingPath(Path):
-    """The diffusion path with a linear β schedule (Song et al. 2021)."""
+    """The diffusion path with a linear β schedule (Song et al. 2021).
+
+    Args:
+        beta_min: The rate of noising next to the data.
+        beta_max: That next to the base.
+
+    Example:
+        >>> flow = kg.FlowMatching(path=kg.VariancePreservingPath(beta_max=10))
+    """
 
     smooth = False
     _END = 1e-3  # σ' is infinite at diffusion time 0, so the path stops just short
@@ -106,7 +182,14 @@ class VariancePreservingPath(Path):
 
 @register
 class BrownianBridge(Path):
-    """A straight line with noise of size `sigma` √(t (1 - t)) around it (Tong et al. 2024)."""
+    """A straight line with noise of size `sigma` √(t (1 - t)) around it (Tong et al. 2024).
+
+    Args:
+        sigma: In standardised units.
+
+    Example:
+        >>> flow = kg.FlowMatching(path=kg.BrownianBridge(0.1), coupling="ot")
+    """
 
     noisy = True
     smooth = False

@@ -20,6 +20,12 @@ class Solver(Configurable):
         error: How much each counts in an estimate of the step's error. With it, a model picks
             its own steps to meet a tolerance.
         order: Of accuracy. Only the choice of steps needs it.
+
+    Example:
+        >>> class Ralston(kg.Solver):
+        ...     stages, weights = ((2 / 3,),), (1 / 4, 3 / 4)
+        >>> float(Ralston().integrate(lambda x, t: 2 * t, [[0.0]], [0, 1])[0, 0])
+        1.0
     """
 
     stages: tuple[tuple[float, ...], ...] = ()
@@ -40,7 +46,16 @@ class Solver(Configurable):
         return x + change(self.weights), change(self.error) if self.error else None
 
     def integrate(self, field: Field, x: Tensor, times: Iterable[float]) -> Tensor:
-        """Carry `x`, `(batch, ...)`, with a step between each two `times`. t is `(batch, 1)`."""
+        """Solve dx/dt = field(x, t), with gradients.
+
+        Args:
+            field: Of tensors; its t is `(batch, 1)`.
+            x: `(batch, ...)`, at the first time.
+            times: One step goes from each to the next.
+
+        Returns:
+            The tensor at the last time.
+        """
         x = ops.convert_to_tensor(x, "float32")
         ones = ops.ones((ops.shape(x)[0], 1))
         for start, end in pairwise(map(float, times)):
@@ -50,24 +65,52 @@ class Solver(Configurable):
 
 @register
 class Euler(Solver):
+    """One call of the field for each step; first order.
+
+    Example:
+        >>> round(float(kg.Euler().integrate(lambda x, t: x, [[1.0]], [0, 1])[0, 0]), 3)  # for e
+        2.0
+    """
+
     weights = (1,)
     order = 1
 
 
 @register
 class Midpoint(Solver):
+    """Two calls for each step; second order. The default for sampling.
+
+    Example:
+        >>> round(float(kg.Midpoint().integrate(lambda x, t: x, [[1.0]], [0, 1])[0, 0]), 3)  # for e
+        2.5
+    """
+
     stages = ((1 / 2,),)
     weights = (0, 1)
 
 
 @register
 class Heun(Solver):
+    """Two calls for each step, at its ends; second order.
+
+    Example:
+        >>> round(float(kg.Heun().integrate(lambda x, t: x, [[1.0]], [0, 1])[0, 0]), 3)  # for e
+        2.5
+    """
+
     stages = ((1,),)
     weights = (1 / 2, 1 / 2)
 
 
 @register
 class RK4(Solver):
+    """Four calls for each step; fourth order. The default for densities.
+
+    Example:
+        >>> round(float(kg.RK4().integrate(lambda x, t: x, [[1.0]], [0, 1])[0, 0]), 3)  # for e
+        2.708
+    """
+
     stages = ((1 / 2,), (0, 1 / 2), (0, 0, 1))
     weights = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
     order = 4
@@ -75,7 +118,12 @@ class RK4(Solver):
 
 @register
 class Dopri5(Solver):
-    """Dormand and Prince (1980)."""
+    """Fifth order, with an error by which a model picks its steps (Dormand and Prince 1980).
+
+    Example:
+        >>> round(float(kg.Dopri5().integrate(lambda x, t: x, [[1.0]], [0, 1])[0, 0]), 3)  # for e
+        2.718
+    """
 
     weights = (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84)
     stages = (

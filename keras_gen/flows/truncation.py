@@ -53,7 +53,8 @@ def _log_add(a: Array, b: Array) -> Array:
     """Unlike Keras' `logaddexp`, with the right gradient where the two are equal."""
     xp = library(a)
     larger = xp.maximum(a, b)
-    return larger + xp.log(xp.exp(a - larger) + xp.exp(b - larger))
+    # XLA may round a large number differently each time that it works it out.
+    return larger + xp.log(sum(xp.exp(xp.clip(x - larger, -80, 1)) for x in (a, b)))
 
 
 def _log_sigmoid(x: Array) -> Array:

@@ -70,7 +70,7 @@ class ConditionEncoder(keras.Layer):
         mask = {"mask": inputs["mask"] > 0} if "mask" in inputs else {}
         assert self.summary is not None
         summary = self.summary(inputs["observations"], training=training, **mask)
-        return flat(ops.cast(summary, "float32"))
+        return ops.arcsinh(flat(ops.cast(summary, "float32")))  # tame on a rare observation
 
     def call(self, inputs: dict[str, Tensor], training: bool = False) -> Tensor:
         condition = features = inputs["condition"]

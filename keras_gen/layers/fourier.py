@@ -31,6 +31,10 @@ class FourierFeatures(keras.Layer):
 
     Shapes:
         `(..., features)` to `(..., 2 · n_frequencies)`, in float32.
+
+    Example:
+        >>> tuple(kg.layers.FourierFeatures(8, scale=3)(np.ones((5, 2))).shape)
+        (5, 16)
     """
 
     def __init__(

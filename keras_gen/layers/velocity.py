@@ -67,7 +67,20 @@ class _Velocity(keras.Layer):
 
 @register
 class MLPVelocity(_Velocity):
-    """The network of the classic recipe: `n_layers` ELU layers of `n_units` on `[x, t]`."""
+    """The network of the classic recipe: ELU layers on `[x, t]`.
+
+    It maps `{"x", "t"}`, and optionally a `"condition"`, to the shape of x.
+
+    Args:
+        n_units: The width.
+        n_layers: The depth.
+        seed: Fixes the first weights.
+
+    Example:
+        >>> inputs = {"x": keras.ops.ones((5, 2)), "t": keras.ops.ones((5, 1))}
+        >>> tuple(kg.layers.MLPVelocity()(inputs).shape)
+        (5, 2)
+    """
 
     def __init__(
         self, n_units: int = 64, n_layers: int = 8, seed: int | None = None, **kwargs: Any
@@ -92,10 +105,19 @@ class MLPVelocity(_Velocity):
 class ResidualVelocity(ResidualMLP):
     """A `ResidualMLP` on x, t, the condition, and Fourier features that fade in as t grows.
 
+    It maps `{"x", "t"}`, and optionally a `"condition"`, to the shape of x.
+
     Args:
         n_outputs: The size of an example.
-        n_units, n_layers, seed: As in `ResidualMLP`.
+        n_units: The width.
+        n_layers: The depth.
+        seed: Fixes the first weights.
         fourier: `FourierFeatures` of x, or None. If they are built, then of its first columns.
+
+    Example:
+        >>> inputs = {"x": keras.ops.ones((5, 2)), "t": keras.ops.ones((5, 1))}
+        >>> tuple(kg.layers.ResidualVelocity(2, fourier=kg.layers.FourierFeatures())(inputs).shape)
+        (5, 2)
     """
 
     def __init__(
@@ -142,6 +164,17 @@ class ConvVelocity(_Velocity):
     """Residual 3 × 3 convolutions for small images or signals, channels last.
 
     Time, the condition and a summary of the whole image scale and shift every layer's channels.
+    It maps `{"x", "t"}`, and optionally a `"condition"`, to the shape of x.
+
+    Args:
+        n_units: The width.
+        n_layers: The depth.
+        seed: Fixes the first weights.
+
+    Example:
+        >>> inputs = {"x": keras.ops.ones((5, 4, 4)), "t": keras.ops.ones((5, 1))}
+        >>> tuple(kg.layers.ConvVelocity(8, 1)(inputs).shape)
+        (5, 4, 4)
     """
 
     def __init__(

@@ -40,6 +40,16 @@ class GenerativeModel(StatefulModel[State]):
     Attributes:
         data_keywords: The keywords of `fit` and `evaluate` that go to `prepare`.
         dataset_type: A kind of dataset that holds plain data. Any other is taken as it is.
+
+    Example:
+        >>> model, x = kg.FlowMatching(n_units=16, n_layers=1), kg.datasets.datasaurus(500)
+        >>> history = model.fit(x[:400], epochs=2, validation_data=x[400:], verbose=0)
+        >>> sorted(history.history)
+        ['loss', 'val_loss']
+        >>> model.evaluate(x[400:], verbose=0) > 0
+        True
+        >>> model.predict(x[:3]).shape
+        (3, 2)
     """
 
     data_keywords: tuple[str, ...] = ()
@@ -140,8 +150,18 @@ class GenerativeModel(StatefulModel[State]):
 
         Args:
             x: Plain data, a generator of its parts, or a dataset of batches.
+            y: Stays None: the data is its own target.
+            batch_size: By default the model's.
             epochs: If None, the model sets the budget and may stop early.
-            **kwargs: The model's `data_keywords`. All other arguments are Keras'.
+            verbose: As in Keras.
+            callbacks: As in Keras.
+            validation_split: The share of plain data to hold out.
+            validation_data: Held-out data like `x`, which picks the best epoch.
+            steps_per_epoch: By default a fixed share of the budget.
+            **kwargs: The model's `data_keywords`, such as `condition`; else Keras' arguments.
+
+        Returns:
+            Keras' `History`.
         """
         if not 0 <= validation_split < 1:
             raise ValueError(f"validation_split must lie in [0, 1); got {validation_split!r}.")
@@ -271,7 +291,17 @@ class GenerativeModel(StatefulModel[State]):
     def evaluate(
         self, x: Any = None, y: None = None, batch_size: int | None = None, **kwargs: Any
     ) -> Any:
-        """The loss on plain data or a dataset, with fixed noise."""
+        """The loss, with noise that is always the same.
+
+        Args:
+            x: Plain data or a dataset.
+            y: Stays None.
+            batch_size: By default the model's.
+            **kwargs: The model's `data_keywords`; else Keras' arguments.
+
+        Returns:
+            The loss, in a list with the metrics if some were compiled.
+        """
         if not self.compiled:
             self._compile_with("adam")
         if x is not None and x is self._untracked.validation:  # from Keras' `fit`
@@ -291,7 +321,19 @@ class GenerativeModel(StatefulModel[State]):
         callbacks: Any = None,
         **keywords: Any,
     ) -> Any:
-        """For plain data, the model's `predictions`, in your units. For batches, its `call`."""
+        """Where a flow carries points, a table with its gaps filled, or a series' next values.
+
+        Args:
+            x: Plain data; or batches, for which it gives what `call` does.
+            batch_size: For batches, as in Keras.
+            verbose: Likewise.
+            steps: Likewise.
+            callbacks: Likewise.
+            **keywords: What else describes plain data, such as `condition`.
+
+        Returns:
+            For plain data, one prediction for each row or time, in your units.
+        """
         x = self._gathered(x, steps)
         if isinstance(x, Stream):
             x = x.items

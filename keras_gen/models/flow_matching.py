@@ -63,9 +63,14 @@ GAUSSIAN_WEIGHT = 0.25  # of its likelihood in the loss; more, and modes are lea
 # Nats for each squared weight, shared among all rows. So it fades as they grow in number, and it
 # holds back only the weights that the likelihood does not need.
 ENCODER_PRIOR, FIELD_PRIOR = 40.0, 10.0
-FRESH_ROWS = 20_000  # as many as which a simulator counts, for the budget
+FRESH_ROWS = 100_000  # what a simulator counts as: with no penalty at all, weights grow wild
+FRESH_STEPS = 6000  # in place of those by the number of rows
 REGRESSION_ROWS, TEMPERING_ROWS = 10_000, 1000  # at most; more would change little
-MODE_FREQUENCIES = (2.0, 4.0, 8.0)  # along each axis; without them, a second mode may never be found
+MODE_FREQUENCIES = (
+    2.0,
+    4.0,
+    8.0,
+)  # along each axis; without them, a second mode may never be found
 MOST_ERROR = 8.0  # in spreads: the flow is not taught by rows that its Gaussian misses by more
 # Training
 BATCH_SIZE, CONV_BATCH_SIZE = 512, 64  # an image costs many times what a point does
@@ -120,11 +125,16 @@ class FlowMatching(GenerativeModel[FlowState]):
     A network v(x, t) learns the velocity of x_t = α(t) x_1 + σ(t) x_0, where x_0 is drawn from
     the base and x_1 from the data. Following v from t = 0 to 1 turns the base into the data.
 
-    `fit` takes `(n, *shape)` examples, and for each of them optionally a `condition` vector, a
-    class `label`, a `sample_weight`, and `x_0`, a second data set to start from.
+    `fit` takes `(n, *shape)` examples, and for each of them optionally a `condition`, a class
+    `label`, a `sample_weight`, and `x_0`, a second data set to start from. Or it takes a function
+    `simulate(rng, n)`, which gives fresh examples and their conditions.
+
+    Results are float64 arrays in your units. Given backend tensors, `log_prob`, `run`, `invert`,
+    `step` and `velocity` give tensors with gradients.
 
     Args:
-        n_units, n_layers: The size of the network; chosen from the data if None.
+        n_units: The width of the network; chosen from the data if None.
+        n_layers: Its depth, likewise.
         network: "residual", "mlp" (the classic one), "conv", or a Keras layer that maps
             `{"x", "t"}`, and `"condition"` if there is one, to the shape of x.
         path: "linear", "cosine", "variance_preserving", "brownian_bridge", or a `Path`.
@@ -134,6 +144,19 @@ class FlowMatching(GenerativeModel[FlowState]):
         time_sampling: "uniform", "late" (dense near t = 1) or "auto". Solver steps follow it.
         condition_dropout: How often training hides the condition, which guidance needs.
         seed: Fixes the first weights and the batches.
+        bounds: `(low, high)`, each a number, None, or one of those for each column. "auto" finds
+            hard edges and positive columns, and None leaves all columns open.
+        summary: For conditions that are more than a vector: "set", "series", or a Keras layer that
+            maps a batch of them to a batch of vectors.
+
+    Example:
+        >>> x = kg.datasets.eight_gaussians(500, seed=0)
+        >>> flow = kg.FlowMatching(n_units=16, n_layers=1, seed=0)
+        >>> history = flow.fit(pd.DataFrame(x, columns=["a", "b"]), epochs=1, verbose=0)
+        >>> flow.columns, flow.support[:, 0].tolist()
+        (['a', 'b'], [-inf, inf])
+        >>> flow.sample(10).shape, flow.log_prob(x).shape
+        ((10, 2), (500,))
     """
 
     state_type = FlowState
@@ -237,7 +260,7 @@ class FlowMatching(GenerativeModel[FlowState]):
             frequencies = significant_frequencies(scaler.encode(rows), N_FREQUENCIES)
         if has_gaussians and size <= LOW_DIMENSION:
             frequencies = np.kron(np.eye(size), MODE_FREQUENCIES)
-        n_rows = WIDE_GAUSSIANS_FROM if isinstance(data, SimulationDataset) else data.n_rows
+        n_rows = FRESH_ROWS if isinstance(data, SimulationDataset) else data.n_rows
         wide = GAUSSIAN_UNITS * (1 + (n_rows >= WIDE_GAUSSIANS_FROM))
         units, layers = self._network_size(size, conditions.width, n_rows)
         if has_gaussians:
@@ -316,7 +339,7 @@ class FlowMatching(GenerativeModel[FlowState]):
 
     @property
     def support(self) -> np.ndarray:
-        """`(2, *shape)`: the lower and the upper bounds, given or found. Open ends are infinite."""
+        """`(2, *shape)`: the lower and upper bounds, given or found. Open ends are infinite."""
         state = self.state
         ends = [np.broadcast_to(end, state.size) for end in (state.support.low, state.support.high)]
         return np.reshape(ends, (2, *state.shape))
@@ -465,7 +488,7 @@ class FlowMatching(GenerativeModel[FlowState]):
         if state.starts_from_data != (data.x_0 is not None):
             needs = "needs" if state.starts_from_data else "was trained without"
             raise ValueError(f"This flow {needs} x_0=, a second data set to start from.")
-        share = 0.0 if isinstance(data, SimulationDataset) else 1 / data.n_rows
+        share = 1 / (FRESH_ROWS if isinstance(data, SimulationDataset) else data.n_rows)
         data = data.paired_by(dataclasses.replace(self._pairing, row_share=share))
         if data.x.shape[1:] != state.shape:
             raise ValueError(
@@ -484,7 +507,7 @@ class FlowMatching(GenerativeModel[FlowState]):
         if state.conditions.scaler and not state.conditions.summarised:
             state.conditions.scaler.require_fit("condition", rows.condition.values, MAX_SHIFT)
         is_fresh = isinstance(rows, SimulationDataset)
-        steps = default_steps(FRESH_ROWS if is_fresh else rows.n_rows)
+        steps = FRESH_STEPS if is_fresh else default_steps(rows.n_rows)
         rate = STABLE_LEARNING_RATE if self.matcher.reference_size else LEARNING_RATE
         if state.gaussians:
             steps *= 1 if state.conditions.summarised else GAUSSIAN_STEPS
@@ -499,7 +522,7 @@ class FlowMatching(GenerativeModel[FlowState]):
         if watched is not None:
             margin = 0.0 if self.matcher.gaussian_skip else None
             selection = Selection(self.loss_on(watched, self._nats), TOLERANCE, PATIENCE, margin)
-        rate *= math.sqrt(64 / state.n_units)
+        rate *= math.sqrt(64 / max(state.n_units, state.encoder_units * bool(state.gaussians)))
         finish = functools.partial(self._temper, watched) if state.gaussians else None
         return Plan(rows, steps, rate, validation=validation, selection=selection, finish=finish)
 
@@ -528,7 +551,18 @@ class FlowMatching(GenerativeModel[FlowState]):
     # Sampling
 
     def time_grid(self, steps: int | None = None) -> np.ndarray:
-        """The `steps + 1` times, from 0 to 1, at which the solver's steps begin and end."""
+        """The times at which the solver's steps begin and end.
+
+        Args:
+            steps: How many; by default 10, or 25 for a network or a path that is less smooth.
+
+        Returns:
+            `(steps + 1,)`, from 0 to 1.
+
+        Example:
+            >>> flow.time_grid(2).tolist()
+            [0.0, 0.75, 1.0]
+        """
         self.require_trained()
         if jumps := self.state.jumps:
             if steps not in (None, len(jumps) - 1):
@@ -558,13 +592,18 @@ class FlowMatching(GenerativeModel[FlowState]):
             steps: Of the solver.
             solver: "euler", "midpoint" (the default), "heun", "rk4", "dopri5" or a `Solver`.
             seed: Gives the same samples on every backend.
-            condition, label: One, or m of them.
+            condition: One, or m of them. One unlike those of training gives a warning.
+            label: One class, or m of them.
             x_0: Points to carry, in place of n draws of the base.
             guidance: Above 1, it trades variety for a closer match to the condition.
             tolerance: Of a solver that picks its own steps, such as "dopri5".
 
         Returns:
             `(n, *shape)`, or `(m, n, *shape)` for m conditions or labels.
+
+        Example:
+            >>> flow.sample(3, steps=20, seed=0).shape
+            (3, 2)
         """
         options = {"solver": solver, "guidance": guidance, "tolerance": tolerance}
         return self._generate(n, x_0, self.time_grid(steps), condition, label, seed, **options)
@@ -581,7 +620,25 @@ class FlowMatching(GenerativeModel[FlowState]):
         x_0: Any = None,
         **options: Any,
     ) -> np.ndarray:
-        """Like `sample`, with the state at every time of `time_grid`: `(n, steps + 1, *shape)`."""
+        """Like `sample`, with the state at every time of `time_grid`.
+
+        Args:
+            n: How many, for each condition.
+            steps: Of the solver.
+            solver: As in `sample`.
+            seed: With the same one, the last states are those of `sample`.
+            condition: One, or m of them.
+            label: Likewise.
+            x_0: Points to carry, in place of n draws of the base.
+            **options: `guidance` and `tolerance`.
+
+        Returns:
+            `(n, steps + 1, *shape)`, after an axis for the conditions if there are several.
+
+        Example:
+            >>> flow.trajectories(3, steps=4).shape
+            (3, 5, 2)
+        """
         options.update(solver=solver, every_state=True)
         return self._generate(n, x_0, self.time_grid(steps), condition, label, seed, **options)
 
@@ -592,18 +649,61 @@ class FlowMatching(GenerativeModel[FlowState]):
     def run(
         self, x: Any, steps: int | None = None, solver: Any = None, **options: Any
     ) -> np.ndarray:
-        """Every state from the starting points `x`, with one condition for all or one for each."""
+        """Carry given points of the base to the data.
+
+        Args:
+            x: `(n, *shape)`, inside the bounds.
+            steps: Of the solver.
+            solver: As in `sample`.
+            **options: Those of `sample`. A condition or label is one for all rows, or one for each.
+
+        Returns:
+            Every state: `(n, steps + 1, *shape)`.
+
+        Example:
+            >>> flow.run([[0, 0]], steps=4).shape
+            (1, 5, 2)
+        """
         return self._carry(x, self.time_grid(steps), solver=solver, every_state=True, **options)
 
     def invert(
         self, x: Any, steps: int | None = None, solver: Any = None, **options: Any
     ) -> np.ndarray:
-        """The points of the base that the flow carries to the data `x`."""
+        """Carry data back to the base.
+
+        Args:
+            x: `(n, *shape)`, inside the bounds.
+            steps: Of the solver.
+            solver: As in `sample`.
+            **options: Those of `sample`. A condition or label is one for all rows, or one for each.
+
+        Returns:
+            `(n, *shape)`: the points from which `run` reaches `x`.
+
+        Example:
+            >>> np.allclose(flow.run(flow.invert(x[:3]))[:, -1], x[:3], atol=0.1)
+            True
+        """
         self._require_field("cannot run backward")
         return self._carry(x, self.time_grid(steps)[::-1], solver=solver, **options)
 
     def step(self, x: Any, t: float, dt: float, solver: Any = None, **options: Any) -> np.ndarray:
-        """The points `x` at time `t`, moved on by one solver step of `dt`."""
+        """Take one solver step.
+
+        Args:
+            x: `(n, *shape)`, inside the bounds.
+            t: Their time.
+            dt: The length of the step, which may be negative.
+            solver: As in `sample`.
+            **options: Those of `sample`. A condition or label is one for all rows, or one for each.
+
+        Returns:
+            `(n, *shape)`: the points at `t + dt`.
+
+        Example:
+            >>> flow.step(x[:3], t=0.5, dt=0.1).shape
+            (3, 2)
+        """
         self._require_field("takes no single steps")
         if np.ptp(t) != 0 or not 0 <= np.min(t) <= 1 or not -1e-6 <= np.min(t) + dt <= 1 + 1e-6:
             raise ValueError(f"t must be one time, with t and t + dt in [0, 1]; got {t} and {dt}.")
@@ -613,7 +713,22 @@ class FlowMatching(GenerativeModel[FlowState]):
     def velocity(
         self, x: Any, t: float, *, condition: Any = None, label: Any = None, **options: Any
     ) -> np.ndarray:
-        """dx/dt at the points `x` and the time `t`."""
+        """dx/dt, in your units. It is zero outside the bounds.
+
+        Args:
+            x: `(n, *shape)`.
+            t: One time, from 0 to 1.
+            condition: One for all rows, or one for each.
+            label: Likewise.
+            **options: `guidance`.
+
+        Returns:
+            `(n, *shape)`.
+
+        Example:
+            >>> keras.ops.is_tensor(flow.velocity(keras.ops.zeros((3, 2)), t=0.5))
+            True
+        """
         self._require_field("has no velocity")
         x, space = self._located(x, condition, label, options.get("guidance", 1.0))
         z = space.encode(x)
@@ -633,10 +748,26 @@ class FlowMatching(GenerativeModel[FlowState]):
         probes: int = 8,
         tolerance: float = 1e-5,
     ) -> np.ndarray:
-        """The log density of each row of `x`, with one condition for all or one for each.
+        """The log density of each row: that of the base, less the divergence along the way.
 
-        `divergence` is "exact", "hutchinson" (unbiased, from `probes` random directions that
-        `seed` fixes), or "auto": exact up to 16 dimensions.
+        Args:
+            x: `(n, *shape)`. A frame's columns are matched by name.
+            steps: Of the solver.
+            solver: As in `sample`.
+            seed: Fixes the probes.
+            condition: One for all rows, or one for each.
+            label: Likewise.
+            divergence: "exact", "hutchinson" (unbiased), or "auto": exact up to 16 dimensions.
+            probes: The number of random directions in Hutchinson's estimate.
+            tolerance: Of a solver that picks its own steps.
+
+        Returns:
+            `(n,)`, in nats; minus infinity outside the bounds.
+
+        Example:
+            >>> near, far = flow.log_prob([[4, 0], [12, 0]])
+            >>> bool(near > far)
+            True
         """
         self._require_field("has no density")
         state = self.state
@@ -671,7 +802,25 @@ class FlowMatching(GenerativeModel[FlowState]):
         label: Any = None,
         **kwargs: Any,
     ) -> None:
-        """Export the sampler."""
+        """Write the sampler for use without keras_gen, as Keras' `export` does.
+
+        It takes `noise`, `(batch, *shape)` of unit Gaussian draws, and a conditional flow also a
+        `condition` for each row. It gives samples in your units, in float32. With a `base` or
+        `x_0`, `noise` holds the points to start from.
+
+        Args:
+            filepath: Where to.
+            format: One of Keras'. On PyTorch, use "torch".
+            verbose: As in Keras.
+            input_signature: For a set or series of another length than the longest in training.
+            steps: Of the solver, which must have fixed ones.
+            solver: As in `sample`.
+            label: The class to export, if the flow has classes.
+            **kwargs: For Keras.
+
+        Example:
+            >>> flow.export("sampler")  # doctest: +SKIP
+        """
         state, times = self.state, self.time_grid(steps)
 
         def sample(noise: Tensor, condition: Tensor) -> Tensor:
@@ -700,10 +849,23 @@ class FlowMatching(GenerativeModel[FlowState]):
         batch_size: int | None = None,
         **fit_arguments: Any,
     ) -> "FlowMatching":
-        """A new flow that samples in `steps` network calls, trained to follow this one.
+        """Train a new flow that follows this one in a few network calls.
 
-        A conditional flow needs `condition=` or `label=`, and one that starts from data `x_0=`:
-        examples of what the new flow will be asked for. Other arguments go to `fit`.
+        Args:
+            steps: The number of those calls.
+            seed: Of the new flow.
+            condition: Examples of what it will be asked for, if this flow is conditional.
+            label: Likewise.
+            x_0: Likewise, if this flow starts from data.
+            batch_size: For its training.
+            **fit_arguments: For its `fit`.
+
+        Returns:
+            A flow that only samples: it has no density, inverse or guidance.
+
+        Example:
+            >>> flow.distill(steps=2, epochs=1, verbose=0).trajectories(3).shape
+            (3, 3, 2)
         """
         self._require_field("cannot be distilled again")
         state, steps = self.state, checks.count("steps", steps, 16)

@@ -14,7 +14,18 @@ _MOST_POINTS = 10_000
 
 @styled
 def samples(generated: Any, data: Any = None) -> Any:
-    """Samples beside data: histograms in one dimension, points in more, a sheet for images."""
+    """Samples beside data: histograms in one dimension, points in more, a sheet for images.
+
+    Args:
+        generated: `(n, *shape)`.
+        data: `(m, *shape)`, or None.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = kg.plots.samples(kg.datasets.datasaurus(), kg.datasets.datasaurus_points())
+    """
     sets = {"Data": (data, REAL), "Samples": (generated, MODEL)}
     shown = {k: (checks.finite_rows(k, x), c) for k, (x, c) in sets.items() if x is not None}
     figure, axes = panels(len(shown), 2, (4, 4), sharex=True, sharey=True)
@@ -50,7 +61,20 @@ def _planar(paths: Any) -> np.ndarray:
 
 @styled
 def trajectories(paths: Any, axis: Any = None, most: int = 200) -> Any:
-    """The result of `flow.trajectories`, from the base (dark) to the samples (orange)."""
+    """Paths from the base (dark) to the samples (orange).
+
+    Args:
+        paths: `(n, steps + 1, dimensions)`, as from `flow.trajectories`.
+        axis: To draw on; by default a new one.
+        most: The number of paths that get a line.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> paths = np.random.default_rng(0).normal(size=(50, 11, 2)).cumsum(axis=1)
+        >>> figure = kg.plots.trajectories(paths)
+    """
     paths, axis = _planar(paths), axis or panels(1, 1, (4.5, 4.5))[1][0]
     axis.add_collection(LineCollection(list(paths[:most]), colors="0.55", linewidths=0.5))
     axis.scatter(*paths[:most, 0].T, s=5, color=REAL, linewidths=0, zorder=2)
@@ -73,7 +97,22 @@ def _grid(flow: Any, n: int, around: Any, options: dict[str, Any]) -> tuple[np.n
 def velocity_field(
     flow: Any, times: tuple[float, ...] = (0.2, 0.6, 0.95), around: Any = None, **options: Any
 ) -> Any:
-    """Arrows of a two-dimensional flow at each of `times`. `options` may hold a condition."""
+    """Arrows of the velocity.
+
+    Args:
+        flow: Trained, in two dimensions.
+        times: A panel for each.
+        around: `(n, 2)`, points to cover; by default the flow's samples.
+        **options: For the flow, such as a condition.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> flow = kg.FlowMatching(n_units=16, n_layers=1, seed=0)
+        >>> history = flow.fit(kg.datasets.eight_gaussians(500, seed=0), epochs=1, verbose=0)
+        >>> figure = kg.plots.velocity_field(flow, times=(0.5,))
+    """
     x, y = _grid(flow, 22, around, options)
     figure, axes = panels(len(times), 4, (3.6, 3.6), sharex=True, sharey=True)
     for axis, t in zip(axes, times):
@@ -85,7 +124,22 @@ def velocity_field(
 
 @styled
 def density(flow: Any, around: Any = None, resolution: int = 160, **options: Any) -> Any:
-    """A map of a two-dimensional flow's density. `options` may hold a condition."""
+    """A map of the density.
+
+    Args:
+        flow: Trained, in two dimensions.
+        around: `(n, 2)`, points to cover; by default the flow's samples.
+        resolution: The number of points along each side.
+        **options: For the flow, such as a condition.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> flow = kg.FlowMatching(n_units=16, n_layers=1, seed=0)
+        >>> history = flow.fit(kg.datasets.eight_gaussians(500, seed=0), epochs=1, verbose=0)
+        >>> figure = kg.plots.density(flow, resolution=30)
+    """
     x, y = _grid(flow, resolution, around, options)
     values = np.exp(flow.log_prob(np.column_stack([x.ravel(), y.ravel()]), **options))
     figure, (axis,) = panels(1, 1, (5.2, 4.2))
@@ -96,7 +150,19 @@ def density(flow: Any, around: Any = None, resolution: int = 160, **options: Any
 
 @styled
 def animation(paths: Any, interval: int = 60) -> FuncAnimation:
-    """The result of `flow.trajectories` in motion. Keep it with `.save("flow.gif")`."""
+    """Paths in motion.
+
+    Args:
+        paths: `(n, steps + 1, dimensions)`, as from `flow.trajectories`.
+        interval: Between frames, in milliseconds.
+
+    Returns:
+        A matplotlib animation.
+
+    Example:
+        >>> paths = np.random.default_rng(0).normal(size=(50, 11, 2)).cumsum(axis=1)
+        >>> kg.plots.animation(paths[:, :2]).save("flow.gif", writer="pillow")
+    """
     paths = _planar(paths)[:_MOST_POINTS]
     figure, (axis,) = panels(1, 1, (4, 4))
     dots = axis.scatter(*paths[:, -1].T, s=2, color=MODEL, linewidths=0)

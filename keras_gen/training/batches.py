@@ -28,6 +28,14 @@ class SeededDataset(keras.utils.PyDataset):
 
     Attributes:
         given: Whether a user passed it to a model, which then keeps its length, seed and rows.
+
+    Example:
+        >>> class Noise(kg.SeededDataset):
+        ...     def draw(self, rng, step):
+        ...         x = rng.normal(size=(self.batch_size, 2))
+        ...         return {"x": x}, x
+        >>> Noise(batch_size=4, n_batches=10, seed=0)[7][1].shape
+        (4, 2)
     """
 
     given = False
@@ -47,7 +55,16 @@ class SeededDataset(keras.utils.PyDataset):
         return 1
 
     def draw(self, rng: np.random.Generator, step: int) -> Batch:
-        """`batches_per_draw` batches from `step` on, joined. It may depend on nothing else."""
+        """Make a batch, from nothing that may change but these arguments.
+
+        Args:
+            rng: Seeded for this step.
+            step: The number of the training step.
+
+        Returns:
+            `(inputs, targets)`, and optionally weights. If `batches_per_draw` is raised, that many
+            batches, joined along their first axis.
+        """
         raise NotImplementedError
 
     def replace(self, **attributes: Any) -> Self:

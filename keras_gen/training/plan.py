@@ -17,7 +17,19 @@ AVERAGED_SHARE = 0.02  # of the steps, at the end, over which the weights are av
 
 @dataclass(frozen=True)
 class Job:
-    """One call of `fit`. Its data has been through the model's `prepare`."""
+    """One call of `fit`, as a model's `plan` sees it.
+
+    Attributes:
+        data: What the model's `prepare` made of x.
+        batch_size: If the user gave one.
+        validation_data: Prepared likewise, or None.
+        validation_split: As given.
+        verbose: Whether the model may print.
+
+    Example:
+        >>> kg.Job(np.zeros((10, 2))).batch_size is None
+        True
+    """
 
     data: Any
     batch_size: int | None = None
@@ -36,6 +48,9 @@ class Selection:
         patience: Training stops after this many worse epochs, unless `epochs` was given.
         margin: If the untrained weights are a sound model: by how much training has to beat them.
             If `epochs` was given, they compete without it.
+
+    Example:
+        >>> selection = kg.Selection(lambda: 1.0, tolerance=0.01, patience=5)
     """
 
     score: Callable[[], float]
@@ -52,10 +67,15 @@ class Plan:
         batches: To train on.
         steps: The budget.
         learning_rate: Of the default optimizer, at the start.
-        weight_decay, no_decay: Of the default optimizer, and the weights that it leaves alone.
+        weight_decay: Of the default optimizer.
+        no_decay: The weights that it leaves alone.
         validation: The batches that give `val_loss`.
         selection: Without it, the last epoch is kept.
         finish: Called with the final weights in place, also after Ctrl-C.
+
+    Example:
+        >>> kg.Plan(kg.CouplingDataset(np.zeros((10, 2))), steps=500, learning_rate=0.01).steps
+        500
     """
 
     batches: Any
