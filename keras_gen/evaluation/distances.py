@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
 from keras_gen import checks
 from keras_gen.seeds import generator
@@ -90,6 +91,13 @@ def classifier_accuracy(
         random_state=0,
     )
     folds = (StratifiedKFold if people is None else GroupKFold)(3, shuffle=True, random_state=0)
-    return float(
-        cross_val_score(trees, rows, labels, groups=people, cv=folds, error_score="raise").mean()
-    )
+    with one_thread():
+        scores = cross_val_score(trees, rows, labels, groups=people, cv=folds, error_score="raise")
+    return float(scores.mean())
+
+
+def one_thread() -> Any:
+    """For boosted trees, once imported. Their threads wait for each other at every node, which
+    gains little on so few rows, and takes a hundred times as long when the cores are busy.
+    """
+    return threadpool_limits(1, "openmp")

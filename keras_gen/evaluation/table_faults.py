@@ -12,7 +12,7 @@ from keras_gen.evaluation.table_measures import words
 from keras_gen.tables.columns import Column
 from keras_gen.tables.encoding import Encoding
 from keras_gen.tables.holders import Holders
-from keras_gen.tables.made_up import as_text
+from keras_gen.tables.made_up import as_text, without_placeholders
 from keras_gen.tables.schema import Schema
 
 _CHANCE = 0.001  # below it, a difference is no accident
@@ -104,7 +104,7 @@ def leaks(
     for name in (name for name in real if name in drawn):
         column, theirs, ours = encoding.by_name.get(name), real[name], drawn[name]
         if name in schema.identifiers:
-            rows = _identifiers(theirs, ours)
+            rows = _identifiers(without_placeholders(theirs), ours)
             # Held-out identifiers were unknown to the maker, who could not avoid them.
             chance = 0 if held_out is not None else 5 * _COINCIDENT
             found.append(Leak(name, "identifiers", rows & (rows.mean() > chance)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_gen.evaluation.distances import classifier_accuracy
+from keras_gen.evaluation.distances import classifier_accuracy, one_thread
 from keras_gen.tables.columns import OTHER, Column, spelling
 
 _MOST_LEVELS = 200
@@ -128,12 +128,13 @@ def usefulness(features: Features, target: int, train: np.ndarray, test: np.ndar
     trees = kind(
         categorical_features=features.categorical[others], early_stopping=False, random_state=0
     )
-    trees.fit(x[: len(train)], train[:, target])
-    x, truth = x[len(train) :], test[:, target]
-    if not features.categorical[target]:
-        return float(trees.score(x, truth))
-    # Each class against the rest. One that was never seen in training cannot be ranked.
-    chances = dict(zip(trees.classes_, trees.predict_proba(x).T))
+    with one_thread():
+        trees.fit(x[: len(train)], train[:, target])
+        x, truth = x[len(train) :], test[:, target]
+        if not features.categorical[target]:
+            return float(trees.score(x, truth))
+        # Each class against the rest. One that was never seen in training cannot be ranked.
+        chances = dict(zip(trees.classes_, trees.predict_proba(x).T))
     if len(classes := np.unique(truth)) < 2:
         return np.nan
     return float(np.mean([roc_auc_score(truth == c, chances.get(c, 0 * truth)) for c in classes]))
@@ -153,14 +154,12 @@ def copying(
 ) -> Copying:
     from sklearn.neighbors import NearestNeighbors
 
-    drawn, *real = (features.points(rows, train) for rows in (synthetic, train, held_out))
-    to_train, to_held = (
-        NearestNeighbors(n_neighbors=1).fit(r).kneighbors(drawn)[0][:, 0] for r in real
-    )
-    expected = len(train) / (len(train) + len(held_out))
-    # Where both sets hold the nearest row, nothing points to the training rows.
-    tied = np.isclose(to_train, to_held, rtol=1e-9, atol=1e-6)
-    share = float(np.where(tied, expected, to_train < to_held).mean())
+    real = features.points(np.concatenate([train, held_out]), train)
+    # Rows of categories are often equally near. A little noise lets each win as often.
+    real += np.random.default_rng(0).normal(0, 1e-5, real.shape)
+    drawn, expected = features.points(synthetic, train), len(train) / len(real)
+    nearest = NearestNeighbors(n_neighbors=1).fit(real).kneighbors(drawn)[1]
+    share = float(np.mean(nearest < len(train)))
     noise = np.sqrt(expected * (1 - expected) * (1 / len(drawn) + 1 / len(train)))
     seen = {row.tobytes() for row in np.nan_to_num(train, nan=np.inf) + 0.0}
     same, real_same = (

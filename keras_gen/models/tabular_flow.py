@@ -30,7 +30,7 @@ from keras_gen.models.flow_matching import (
 )
 from keras_gen.seeds import Seed, generator
 from keras_gen.tables import format_2_network, imputation, network
-from keras_gen.tables.columns import fill_gaps
+from keras_gen.tables.columns import fill_gaps, interpreted
 from keras_gen.tables.conditions import Conditions, read_conditions
 from keras_gen.tables.dataset import TableDataset
 from keras_gen.tables.drawing import Drawer
@@ -227,7 +227,9 @@ class TabularFlow(GenerativeModel[TableState]):
             flow = ResidualVelocity(
                 n, state.n_units, state.n_layers, self.seed, fourier, dtype=policy
             )
-            self.numbers = network.Numbers(encoding, flow, self.matcher, dtype=policy)
+            self.numbers = network.Numbers(
+                encoding, flow, self.matcher, state.log_shares, state.schema.n_rows, dtype=policy
+            )
         if encoding.level_counts:
             units = CATEGORY_UNITS * (1 + (len(state.log_shares) > MANY_LEVELS))
             units = min(max(units, _wider_than(len(encoding.level_counts))), self.n_units or 1024)
@@ -418,8 +420,9 @@ class TabularFlow(GenerativeModel[TableState]):
     def _filled(self, frame: pd.DataFrame, numbers: Arrays, drawer: Drawer) -> pd.DataFrame:
         copy, schema = frame.copy(), self.state.schema
         drawn = Sampler(drawer, schema).table(numbers, Conditions(len(frame)))
-        for column in (c for c in drawer.encoding.visible if frame[c.name].hasnans):
-            values = frame[column.name]
+        for column in drawer.encoding.visible:
+            if not (values := interpreted(frame[column.name], column.kind)).hasnans:
+                continue
             if column.is_label:
                 values = fill_gaps(
                     values, imputation.rare_labels(column, values, numbers, schema, drawer.rng)

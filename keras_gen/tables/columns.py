@@ -10,12 +10,14 @@ import pandas as pd
 from pandas.api import types
 
 from keras_gen import checks
+from keras_gen.io.columns import GAPS, interpret
 from keras_gen.tables import notations
 from keras_gen.tables.made_up import Identifier
 from keras_gen.tables.marginals import Marginal
 from keras_gen.tables.ticks import as_dates, day_months, from_ticks, month_days, to_ticks
 
 Level = bool | int | float | str
+_TEXT = ("string", "mixed", "mixed-integer")
 OTHER = "(other)"  # stands in for rare words
 
 
@@ -63,6 +65,7 @@ class Column:
 
     def numbers(self, values: pd.Series, strict: bool = True) -> np.ndarray:
         """Float64 with NaN in gaps. Unless `strict`, impossible dates and times are NaN too."""
+        values = interpreted(values, self.kind)
         missing, numbers = values.isna().to_numpy(), np.full(len(values), np.nan)
         if not missing.all():
             known = values[~missing]
@@ -152,12 +155,8 @@ class Column:
             dtype = pd.CategoricalDtype(self.categories, self.ordered)
         places = codes.to_numpy(int)
         if not (pooled := places == len(self.levels)).any():
-            return (
-                pd.Series(self.levels, dtype=object)
-                .astype(dtype)
-                .take(places)
-                .set_axis(codes.index)
-            )
+            levels = pd.Series(self.levels, dtype=object).astype(dtype)
+            return levels.take(places).set_axis(codes.index)
         values = np.array([*self.levels, None], object)[places]
         values[pooled] = rare
         return pd.Series(values, codes.index, object).astype(dtype)
@@ -207,6 +206,15 @@ def spelling(value: Any) -> str:
     value = checks.plain(value)
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     return text.lower() if text.lower() in ("true", "false") else text
+
+
+def interpreted(values: pd.Series, kind: str) -> pd.Series:
+    """With text read as in a file: "1,200" is a number, and among numbers or dates "?" is a gap."""
+    if kind in ("category", "boolean") or types.infer_dtype(values) not in _TEXT:
+        return values
+    return (
+        values.mask(values.isin(GAPS)) if kind in ("date", "time") else interpret(values, "number")
+    )
 
 
 def as_numbers(values: pd.Series) -> pd.Series:

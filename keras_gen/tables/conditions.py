@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from keras_gen import checks
+from keras_gen.io.columns import kind_of_cell
 from keras_gen.io.names import chosen_name
 from keras_gen.tables.columns import Column, spelling
 from keras_gen.tables.encoding import Arrays, Encoding
@@ -59,6 +60,7 @@ class Conditions:
         cases: The sets of choices that occur, and `case`, the place of each row's among them.
         present: By column, the rows that are to have some value, and no gap.
         copied: Identifiers that were given, and go into the sample as they are.
+        labels: The index of a given frame, for messages.
     """
 
     n: int
@@ -68,6 +70,7 @@ class Conditions:
     case: Any = None
     copied: dict[Any, pd.Series] = field(default_factory=dict)
     present: Arrays = field(default_factory=dict)
+    labels: Any = None
 
     def __getitem__(self, rows: np.ndarray) -> "Conditions":
         numbers, fixed, present = (
@@ -75,8 +78,8 @@ class Conditions:
             for d in (self.numbers, self.fixed, self.present)
         )
         copied = {name: x.iloc[rows].reset_index(drop=True) for name, x in self.copied.items()}
-        case = None if self.case is None else self.case[rows]
-        return Conditions(len(rows), numbers, fixed, self.cases, case, copied, present)
+        case, labels = (None if x is None else x[rows] for x in (self.case, self.labels))
+        return Conditions(len(rows), numbers, fixed, self.cases, case, copied, present, labels)
 
     def fix(self, name: Any, rows: Any, numbers: Any) -> None:
         self.numbers.setdefault(name, np.full(self.n, np.nan))[rows] = numbers
@@ -88,7 +91,7 @@ def read_conditions(given: Any, encoding: Encoding, schema: Schema) -> Condition
     is_frame = isinstance(given, pd.DataFrame)
     if not (is_frame or given is None or isinstance(given, Mapping | pd.Series)):
         raise ValueError(f"given must be a dictionary or a DataFrame; got {type(given).__name__}.")
-    conditions = Conditions(len(given) if is_frame else 1)
+    conditions = Conditions(len(given), labels=given.index) if is_frame else Conditions(1)
     choices: list[list[Choice]] = [[] for _ in range(conditions.n)]
     names = [*(column.name for column in encoding.visible), *schema.identifiers]
     for label, values in () if given is None else given.items():
@@ -124,7 +127,7 @@ def _choice(column: Column, cell: Any) -> Choice:
     if isinstance(cell, tuple) and not column.is_label:
         if len(cell) != 2 or column.marginal is None:
             raise ValueError(f"A range of column {column.name!r} is (low, high); got {cell!r}.")
-        ends = column.numbers(pd.Series(list(cell), name=column.name, dtype=object).infer_objects())
+        ends = _read(column, pd.Series(list(cell), dtype=object))
         low, high = np.where(np.isnan(ends), [-np.inf, np.inf], ends)
         if low > high or (column.kind == "integer" and np.ceil(low) > high):
             raise ValueError(f"The range {cell!r} of column {column.name!r} is empty.")
@@ -136,9 +139,16 @@ def _choice(column: Column, cell: Any) -> Choice:
     return Choice(column.name, options=tuple(None if np.isnan(x) else x for x in numbers))
 
 
+def _read(column: Column, values: pd.Series) -> np.ndarray:
+    for cell in values.unique() if column.kind in ("number", "integer") else ():
+        if isinstance(cell, str) and kind_of_cell(cell.strip()) not in ("number", "gap"):
+            raise ValueError(f"Column {column.name!r} must hold finite numbers; got {cell!r}.")
+    return column.numbers(values.infer_objects().rename(column.name))
+
+
 def _numbers(column: Column, values: pd.Series, lenient: bool) -> np.ndarray:
     """Real rows have rare labels and extremes, so a frame of them needs to be read `lenient`ly."""
-    x = column.numbers(values.infer_objects().rename(column.name))
+    x = _read(column, values)
     known, cells = ~np.isnan(x), values.tolist()
     if not (known.all() or column.has_gaps):
         raise ValueError(f"Column {column.name!r} is never missing, so it cannot be given so.")

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from keras_gen.tables.columns import Column
+from keras_gen.tables.dependence import misfits, modes
 from keras_gen.tables.formulas import find_formulas
 from keras_gen.tables.holders import MIN_COUNT
 from keras_gen.tables.rule_text import EXCEPTIONS, Evidence, literals, own_zone, quoted
@@ -97,11 +98,11 @@ class _Search:
         return key[rows], value[rows]
 
     def determines(self, key: np.ndarray, value: np.ndarray) -> bool:
-        if _misfits(key[:300], value[:300]) > 20:  # most pairs of columns end here
+        if misfits(key[:300], value[:300]) > 20:  # most pairs of columns end here
             return False
         key, value = self.pairs(key, value)
-        by_chance = _misfits(key, self.rng.permutation(value))
-        return self.holds(_misfits(key, value), by_chance, len(key))
+        by_chance = misfits(key, self.rng.permutation(value))
+        return self.holds(misfits(key, value), by_chance, len(key))
 
     def date_parts(self) -> Iterator[str]:
         for date, column in self.columns.items():
@@ -158,13 +159,9 @@ class _Search:
     def schedules(self) -> Iterator[str]:
         for name, column in self.columns.items():
             for part, counts in cycles(self.evidence, column).items():
-                if (name, part) in self.shown_parts:
-                    continue
-                # A part that is expected so often would have been seen.
-                if (
-                    not counts.all()
-                    and counts[counts > 0].min() * (counts == 0).sum() >= self.enough
-                ):
+                # Parts that are expected so often would have been seen.
+                expected = counts[counts > 0].min() * (counts == 0).sum()
+                if expected >= self.enough and (name, part) not in self.shown_parts:
                     allowed = ", ".join(map(str, np.flatnonzero(counts)))
                     yield f"the {part} of {quoted(name)} is {allowed}"
 
@@ -205,9 +202,8 @@ class _Search:
                 ):
                     continue
                 distinct = codes[np.unique(x[rows], return_index=True)[1]]
-                if len(distinct) - np.bincount(distinct).max(initial=0) >= self.enough / 2 and len(
-                    distinct
-                ) > 2 * len(changes):
+                telling = len(distinct) - np.bincount(distinct).max(initial=0) >= self.enough / 2
+                if telling and len(distinct) > 2 * len(changes):
                     self.link(name, band)
                     yield f"{quoted(band)} is a band of {quoted(name)}"
 
@@ -254,10 +250,8 @@ class _Search:
     def gaps(self) -> Iterator[str]:
         for name in (name for name, column in self.columns.items() if column.has_gaps):
             gaps = np.isnan(self.evidence.x[name])
-            every, keys = (
-                np.ones_like(gaps),
-                [k for k in self.keys if k != name and k not in self.copies],
-            )
+            every = np.ones_like(gaps)
+            keys = [k for k in self.keys if k != name and k not in self.copies]
             options = [(key, self._implied(key, gaps, every, np.inf, 1), None) for key in keys]
             for key, levels, _ in self._covering(options):
                 yield f"{quoted(name)} is missing {self._where(key, levels)}"
@@ -275,23 +269,15 @@ class _Search:
             if name in self.copies or not (len(column.levels) > 1 or column.spikes):
                 continue
             values = np.unique(self.evidence.known(name))
-            for key in self.keys:
-                if self.is_linked(key, name) or key in self.copies:
-                    continue
-                for code in _steady_values(self.codes[key], codes, limit, self.enough):
-                    if (
-                        column.levels
-                        or np.isclose(
-                            column.from_quantities(values[code]), column.spikes, 1e-12, 0
-                        ).any()
-                    ):
-                        options.append(
-                            (
-                                key,
-                                self._implied(key, codes == code, codes >= 0, limit, 3, wide[key]),
-                                code,
-                            )
-                        )
+            numbers = column.from_quantities(values)[:, None]
+            frequent = np.isclose(numbers, column.spikes, 1e-12, 0).any(axis=1) | bool(
+                column.levels
+            )
+            for key in (k for k in self.keys if not (self.is_linked(k, name) or k in self.copies)):
+                steady = _steady_values(self.codes[key], codes, limit, self.enough)
+                for code in steady[frequent[steady]]:
+                    levels = self._implied(key, codes == code, codes >= 0, limit, 3, wide[key])
+                    options.append((key, levels, code))
             for key, levels, code in self._covering(options):
                 value = literals(column, [values[code]])
                 yield f"{quoted(name)} is {value} {self._where(key, levels)}"
@@ -326,10 +312,8 @@ class _Search:
             return ""
         rows = ~np.isnan(a + b) & self.evidence.holders.once(a, b)
         a, b = a[rows], b[rows]
-        gaps, by_chance = (
-            b - a,
-            (len(a) - np.searchsorted(np.sort(a), b, "right")).sum() / max(len(a), 1),
-        )
+        gaps = b - a
+        by_chance = (len(a) - np.searchsorted(np.sort(a), b, "right")).sum() / max(len(a), 1)
         misses = -gaps[gaps < 0]
         if by_chance < 0.05 * len(a) or not self.holds(len(misses), by_chance, len(a)):
             return ""
@@ -337,12 +321,14 @@ class _Search:
         inside = (gaps >= 0) & (b != 0)
         if len(misses) and (inside & (gaps <= np.median(misses))).sum() < _SHARP_EDGE * len(misses):
             return ""
-        step = max(self.columns[low].step, self.columns[high].step)
-        return (
-            "<"
-            if not (gaps == 0).any() and (np.abs(gaps - step) < step / 2).sum() >= self.enough
-            else "<="
-        )
+        # An age is below a weight by accident: it has another unit, and never comes up against it.
+        one, other = self.columns[low], self.columns[high]
+        alike = one.kind in ("date", "time") or one.decimals == other.decimals
+        if not alike and (inside & (gaps <= 0.05 * np.abs(b))).mean() < _LEAST_SUPPORT:
+            return ""
+        step = max(one.step, other.step)
+        strict = not (gaps == 0).any() and (np.abs(gaps - step) < step / 2).sum() >= self.enough
+        return "<" if strict else "<="
 
 
 def cycles(evidence: Evidence, column: Column) -> dict[str, np.ndarray]:
@@ -366,24 +352,7 @@ def _codes(x: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(x), -1, np.unique(x, return_inverse=True)[1])
 
 
-def _modes(key: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each key that occurs: its rows, its most frequent value, and the rows with that."""
-    rows, width = (key >= 0) & (value >= 0), value.max(initial=0) + 1
-    pairs, counts = np.unique(key[rows] * width + value[rows], return_counts=True)
-    if not len(pairs):
-        return pairs, pairs, pairs
-    starts = np.flatnonzero(np.diff(pairs // width, prepend=-1))
-    best = np.maximum.reduceat(counts * width + pairs % width, starts)
-    return np.add.reduceat(counts, starts), best % width, best // width
-
-
-def _misfits(key: np.ndarray, value: np.ndarray) -> int:
-    sizes, _, agreeing = _modes(key, value)
-    return (sizes - agreeing).sum()
-
-
 def _steady_values(key: np.ndarray, value: np.ndarray, limit: int, least: float) -> np.ndarray:
-    sizes, modes, agreeing = _modes(key, value)
-    return np.unique(
-        modes[(sizes - agreeing <= np.minimum(limit, EXCEPTIONS * sizes)) & (sizes >= least / 2)]
-    )
+    sizes, values, agreeing = modes(key, value)
+    steady = sizes - agreeing <= np.minimum(limit, EXCEPTIONS * sizes)
+    return np.unique(values[steady & (sizes >= least / 2)])

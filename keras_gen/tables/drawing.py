@@ -12,7 +12,8 @@ from keras_gen.tables.encoding import NO_GAP, Arrays, Encoding
 from keras_gen.tables.keeping import keep
 from keras_gen.tables.rulebook import Rulebook
 
-_ROUNDS = 20  # of drawing again those rows whose draws the rules could not reconcile
+_ROUNDS = 10  # that mend under a tenth of the rows whose draws the rules could not reconcile
+_LEAST_TRIES = 500  # in a later round, which few rows share
 _TRIAL_ROWS, _LEAST_TRIALS = 65_536, 32  # drawn to see which values meet a range or a list
 _FEW_HITS, _ENOUGH_HITS = 10, 1000
 _PART_VALUES = 2**21
@@ -38,21 +39,23 @@ class Drawer:
     def draw(self, conditions: Conditions) -> tuple[Arrays, np.ndarray]:
         """The visible columns' numbers, and the rows whose conditions break a rule."""
         numbers = {column.name: np.full(conditions.n, np.nan) for column in self.encoding.visible}
-        rows, broken = np.arange(conditions.n), np.zeros(conditions.n, bool)
-        conditions = self._chosen(conditions)
-        for attempt in range(_ROUNDS):
+        broken, pending = np.zeros(conditions.n, bool), np.ones(conditions.n, bool)
+        conditions, tries, stalled = self._chosen(conditions), np.arange(conditions.n), 0
+        while (n_pending := pending.sum()) and stalled < _ROUNDS:
             # What is given may be explained only by values beyond the ends.
-            failed, wider = [], attempt >= _ROUNDS // 2 and bool(conditions.fixed)
+            wider = stalled >= _ROUNDS // 2 and bool(conditions.fixed)
             drawer = replace(self, beyond=True) if wider else self
-            for part in np.array_split(rows, range(self.part_size, len(rows), self.part_size)):
+            for part in np.array_split(tries, range(self.part_size, len(tries), self.part_size)):
                 own = conditions[part]
                 drawn = drawer.settle(*self.propose(own), own)
+                breaks, mendable = self.broken(drawn, own)
+                order = np.argsort(~mendable, kind="stable")  # a row's last try is the one kept
+                broken[part[order]], pending[part[order]] = breaks[order], mendable[order]
                 for name, x in drawn.items():
-                    numbers[name][part] = x
-                broken[part], retry = self.broken(drawn, own)
-                failed.append(part[retry])
-            if not len(rows := np.concatenate(failed)):
-                break
+                    numbers[name][part[order]] = x[order]
+            rows = np.flatnonzero(pending)
+            tries = np.tile(rows, _LEAST_TRIES // (len(rows) + 1) + 1)
+            stalled += len(rows) > 0.9 * n_pending
         return numbers, broken
 
     def broken(self, numbers: Arrays, conditions: Conditions) -> tuple[np.ndarray, np.ndarray]:

@@ -51,25 +51,40 @@ def find_formulas(evidence: Evidence, rng: np.random.Generator) -> list[Formula]
             found[key] = rule
 
     def awkwardness(rule: Formula) -> tuple:
-        """Exact sums go first. Of a formula's spellings, the finest target says most."""
-        columns = [evidence.columns[name] for name in rule.names]
-        exact_sum = rule.is_linear and _is_exact(evidence, rule)
-        misses = round(evidence.broken_share(rule), 3)
-        coarseness = columns[0].step / spread(evidence.x[rule.target])
-        return not exact_sum, len(columns), rule.slack > 0, misses, coarseness, len(rule.text)
+        """Exact ones go first, sums before products. Then the finest target says most."""
+        exact, misses = _is_exact(evidence, rule), round(evidence.broken_share(rule), 3)
+        coarseness = evidence.columns[rule.target].step / spread(evidence.x[rule.target])
+        rank = 0 if exact and rule.is_linear else 1 if exact else 2
+        return rank, len(rule.names), rule.slack > 0, misses, coarseness, len(rule.text)
 
     kept: list[Formula] = []
     ranked = sorted(found.values(), key=awkwardness)
+    # A further term that only explains some of the rounding is an accident.
+    ranked = [
+        rule
+        for rule in ranked
+        if _is_exact(evidence, rule)
+        or not any(rule.target in r.names and set(r.names) < set(rule.names) for r in ranked)
+    ]
     # Two formulas should not both work out one column, if either can be spelled another way.
     for may_share, rule in itertools.product((False, True), ranked):
         if (may_share or rule.last not in [r.last for r in kept]) and _solvable([*kept, rule]):
             kept.append(rule)
     # A fixed ratio that follows from the others still tells at once what a given value implies.
-    for rule in ranked:
-        is_new = set(rule.names) not in [set(other.names) for other in kept]
-        if len(rule.names) == 2 and is_new and not (rule.slack or evidence.broken_share(rule)):
+    for rule in sorted(ranked, key=lambda rule: len(rule.text)):
+        ratios = [set(other.names) for other in kept if len(other.names) == 2]
+        is_new = len(rule.names) == 2 and rule.names[1] not in reach(rule.target, ratios)
+        if is_new and not (rule.slack or evidence.broken_share(rule)):
             kept.append(rule)
     return kept
+
+
+def reach(name: Any, ties: list[set]) -> set:
+    """The columns that a chain of `ties` joins to `name`."""
+    reached = {name}
+    while wider := [names for names in ties if names & reached and names - reached]:
+        reached = reached.union(*wider)
+    return reached
 
 
 def _solvable(rules: list[Formula]) -> bool:
@@ -128,16 +143,9 @@ def _products(
                 and set(powers) <= {-2, -1, 1, 2, 3}
                 and powers != [1]
             ):
-                own = (factors[others[i]] for i in chosen)
-                yield (
-                    target,
-                    [
-                        Term(
-                            1.0,
-                            tuple(Factor(f.name, p, f.shift, f.scale) for f, p in zip(own, powers)),
-                        )
-                    ],
-                )
+                own = zip((factors[others[i]] for i in chosen), powers)
+                product = tuple(Factor(f.name, power, f.shift, f.scale) for f, power in own)
+                yield target, [Term(1.0, product)]
 
 
 def _pairs_that_add_up(y: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -251,15 +259,9 @@ def _tidy(evidence: Evidence, target: Any, terms: list[Term]) -> Formula | None:
             break
     if best is None or evidence.broken_share(best) > EXCEPTIONS:
         return None
-    telling = (y != np.median(y)).sum() >= max(
-        _LEAST_ROWS, 10 * evidence.broken_share(best) * len(y)
-    )
-    return (
-        best
-        if telling
-        and (_is_exact(evidence, best) or column.step / 2 + best.slack < _SHARP * spread(y))
-        else None
-    )
+    least = max(_LEAST_ROWS, 10 * evidence.broken_share(best) * len(y))
+    sharp = _is_exact(evidence, best) or column.step / 2 + best.slack < _SHARP * spread(y)
+    return best if sharp and (y != np.median(y)).sum() >= least else None
 
 
 def _is_exact(evidence: Evidence, rule: Formula) -> bool:

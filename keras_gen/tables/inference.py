@@ -10,9 +10,9 @@ import pandas as pd
 from pandas.api import types
 
 from keras_gen import checks
-from keras_gen.io.dates import DATE
+from keras_gen.io.columns import interpret
 from keras_gen.tables import headers, notations
-from keras_gen.tables.columns import OTHER, Column, Level, as_numbers, spelling
+from keras_gen.tables.columns import OTHER, Column, Level, as_numbers, interpreted, spelling
 from keras_gen.tables.holders import Holders
 from keras_gen.tables.identifiers import NEARLY_ALL, identifier_form, is_code
 from keras_gen.tables.made_up import Identifier, as_text, is_whole
@@ -44,19 +44,26 @@ def infer_kind(values: pd.Series) -> str:
         return "time"
     if types.is_numeric_dtype(known) or types.infer_dtype(known) == "decimal":
         return _numeric_kind(known)
+    return "identifier" if identifier_form(known) else _text_kind(known)
+
+
+def _text_kind(known: pd.Series) -> str:
+    """What a file's column would be. A few different numbers keep their spelling, as labels."""
     text = known.astype("str")
-    sample = text.iloc[:: len(text) // 2000 + 1]
-    if sample.str.fullmatch(DATE, case=False).all():
+    n_values = text.nunique()
+    labels = known.dtype == "category" or n_values <= FEW_LEVELS or headers.is_key(known.name)
+    try:
+        read = interpret(text).dropna()
+    except ValueError:  # for a stray word, or an ambiguous notation
+        if not labels:
+            raise
+        read = text
+    if read.dtype.kind == "M":
         return "date"
-    has_strays = 0.9 < pd.to_numeric(sample, errors="coerce").notna().mean() < 1
-    coded = sample.str.match(r"0\d").any() or headers.is_key(values.name)
-    coded = coded or headers.is_person(values.name) or headers.says(values.name, headers.PHONES)
-    if has_strays and known.dtype != "category" and not coded:
-        return "number"  # so that the stray word is reported
-    if identifier_form(known):
-        return "identifier"
-    is_text = text.nunique() > max(NEARLY_ALL * len(text), 2) and not is_code(sample)
-    return "ignore" if is_text else "category"
+    if read.dtype.kind in "iuf" and not labels:
+        return _numeric_kind(read)
+    is_text = n_values > max(NEARLY_ALL * len(text), 2)
+    return "ignore" if is_text and not is_code(text.iloc[:: len(text) // 2000 + 1]) else "category"
 
 
 def _numeric_kind(known: pd.Series) -> str:
@@ -65,10 +72,7 @@ def _numeric_kind(known: pd.Series) -> str:
         return "number"
     if identifier_form(known):
         return "identifier"
-    coded = (
-        headers.is_key(name) and headers.is_thing(name) and not headers.says(name, headers.MEASURES)
-    )
-    coded = coded or headers.says(name, frozenset({"zip", "zipcode", "postcode", "sku", "ean"}))
+    coded = headers.is_code_of_things(name)
     too_wide = is_integer and int(known.max()) - int(known.min()) > 2**53  # for a float
     if too_wide or (coded and known.nunique() > FEW_LEVELS):
         return "category"
@@ -78,6 +82,7 @@ def _numeric_kind(known: pd.Series) -> str:
 def learn_column(
     values: pd.Series, kind: str, holders: Holders, most_levels: int = FEW_LEVELS
 ) -> Column:
+    values = interpreted(values, kind)
     present = values.notna().to_numpy()
     known, holders = values[present], holders[present]
     column = Column(checks.plain(values.name), kind, str(values.dtype), not present.all())
@@ -183,10 +188,8 @@ def _learn_labels(column: Column, known: pd.Series, holders: Holders) -> Column:
             column.stand_in = Identifier.learn(known, column.name, "code")
             column.dtype = column.stand_in.dtype
         if column.stand_in or all(isinstance(level, str) for level in levels):
-            column.n_pooled, column.counts = (
-                int((~common).sum()),
-                np.append(column.counts, len(rare)),
-            )
+            column.n_pooled = int((~common).sum())
+            column.counts = np.append(column.counts, len(rare))
     if isinstance(known.dtype, pd.CategoricalDtype) and not column.stand_in:
         # The unused steps of a scale tell nothing; any other unused category may be someone's.
         column.ordered, kept, used = bool(known.cat.ordered), set(column.levels), set(levels)

@@ -64,12 +64,8 @@ def settling_order(rules: Sequence[Rule]) -> list[Any]:
 
 def _within_bounds(cells: Cells, name: Any, rng: np.random.Generator) -> np.ndarray:
     """A draw outside its bounds lands up to as far inside, so that none pile up at the edge."""
-    x, low, high, column = (
-        cells.values[name],
-        cells.low[name],
-        cells.high[name],
-        cells.columns[name],
-    )
+    x, column = cells.values[name], cells.columns[name]
+    low, high = cells.low[name], cells.high[name]
     edge = np.clip(x, low, high)
     if not (moved := (edge != x) & (low < high)).any():
         return edge

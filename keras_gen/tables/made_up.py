@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from scipy.constants import golden
 
 from keras_gen.tables.holders import MIN_COUNT
 
@@ -19,6 +20,7 @@ _MARKED = 0.75  # of all texts; so a mark makes a guess only a third likelier to
 _ROOM = 1000  # possible codes for each real one, before a pattern may keep fixed digits
 _MOST_COUNTED = 2**31  # codes that are kept apart by counting; more differ by chance
 _TELLING_VALUES = 50  # from which the characters seen at a place are all that it can have
+_PLACEHOLDER = r"\W*|none|null|n/?a|not[ _](?:applicable|available)|unknown|missing|anonymous|guest"
 _CLASSES = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
 
 
@@ -36,6 +38,13 @@ def as_text(values: pd.Series) -> pd.Series:
     if types.is_float_dtype(known) and is_whole(known):
         known = known.astype("int64")
     return known.astype("str").str.strip()
+
+
+def without_placeholders(values: pd.Series) -> pd.Series:
+    """The rows of "unknown" or "anonymous" are not one person's."""
+    if types.is_numeric_dtype(values):
+        return values
+    return values.mask(values.astype("str").str.fullmatch(_PLACEHOLDER, case=False))
 
 
 def _hashes(text: pd.Series) -> np.ndarray:
@@ -73,6 +82,7 @@ class Identifier:
         n_rows: int = 0,
     ) -> "Identifier":
         """`values` may be a sample of a column of `n_rows`, all of which is in `parts`."""
+        values = without_placeholders(values)
         text = as_text(values.drop_duplicates())
         marks = np.zeros(8 * max(max(len(text), n_rows) // 8, 64), bool)
         for part in (text, *map(as_text, parts)):
@@ -127,9 +137,8 @@ def _pattern(text: pd.Series, is_number: bool) -> list[str]:
     alike = text[shapes == shapes.mode().iloc[-1]]
     seen = ["".join(sorted(set(place))) for place in zip(*alike)]
     wide = [_classes(characters) for characters in seen]
-    if text.str.fullmatch(
-        r"\d+" if is_number else r"[1-9]\d*"
-    ).all():  # it has to stay a number, within 64 bits
+    # A number has to stay one, within 64 bits.
+    if text.str.fullmatch(r"\d+" if is_number else r"[1-9]\d*").all():
         if len(seen) in (19, 20):
             return ["12345678", *[string.digits] * 18]
         wide[0], seen[0] = string.digits[1:], seen[0].lstrip("0") or "1"
@@ -167,7 +176,7 @@ class Codes:
         self.n_counted = int((sizes <= _MOST_COUNTED).sum())
         self.size = int(sizes[self.n_counted - 1])
         # Multiples of a number without a common divisor visit every code once.
-        self.first, self.stride = int(self.rng.integers(self.size)), round(0.618 * self.size)
+        self.first, self.stride = int(self.rng.integers(self.size)), round(self.size / golden)
         while math.gcd(self.stride, self.size) != 1:
             self.stride += 1
 

@@ -22,6 +22,9 @@ from keras_gen.tables.encoding import NO_GAP, Encoding
 # Saved files rely on these.
 _BOUND = 25.0  # on logits, so that exp needs no maximum taken within each slot
 _LEVEL_GAIN, _GIVEN_GAIN = 2.0, 3.0  # on inputs whose pull would be learned too slowly
+# Adam moves the weights of a rare level as fast as any, so the flow would learn its few rows by
+# heart. Below so many rows, and this share of them, a level's input shrinks in proportion.
+_TRUSTED_ROWS, _TRUSTED_SHARE = 100, 0.25
 _KNOTS = np.linspace(-2.5, 2.5, 21)
 
 _TILE_WIDTH = 16  # as if so narrow: each call is followed by work in NumPy, which wants many rows
@@ -72,10 +75,18 @@ class Numbers(keras.Layer):
     """The velocity of the normal scores `x`, of which those that are `given` are `z`."""
 
     def __init__(
-        self, encoding: Encoding, network: ResidualVelocity, matcher: FlowMatcher, **kwargs: Any
+        self,
+        encoding: Encoding,
+        network: ResidualVelocity,
+        matcher: FlowMatcher,
+        log_shares: np.ndarray,
+        n_rows: int,
+        **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         self.slots, self.network, self.matcher = _Levels(encoding.level_counts), network, matcher
+        trusted = min(_TRUSTED_ROWS / n_rows, _TRUSTED_SHARE)
+        self.gains = np.minimum(np.exp(log_shares) / trusted, 1).astype("float32")
         n = len(encoding.numeric)
         network.build(velocity_shapes((n,), 2 * n + sum(encoding.level_counts)))
         self.built = True
@@ -84,7 +95,9 @@ class Numbers(keras.Layer):
         # The network sees each column's expected end point, of which a given value is the limit.
         seen = x * t / (t * t + (1 - t) * (1 - t))
         condition = [given, _GIVEN_GAIN * given * z]
-        condition += [self.slots.one_hot(levels)] if levels.shape[1] else []
+        condition += (
+            [ops.multiply(self.slots.one_hot(levels), self.gains)] if levels.shape[1] else []
+        )
         inputs = velocity_inputs(seen + given * (z - seen), t, ops.concatenate(condition, axis=1))
         return self.matcher.velocity(self.network(inputs), x, t)
 

@@ -287,7 +287,7 @@ def fitted_formula(rule: Formula, evidence: Evidence) -> Formula:
     terms = sorted(map(ordered, rule.terms), key=stride, reverse=True)
     rule = msgspec.structs.replace(rule, terms=tuple(terms))
     if not rule.is_linear:
-        return msgspec.structs.replace(rule, guided=_guided(rule, evidence))
+        return rule
     weights = {t.factors[0].name: abs(t.coefficient) for t in rule.terms if t.factors}
     spreads = {name: w * spread(evidence.x[name]) for name, w in weights.items()}
     # A rounded target has lost digits, so an input is last only if it is much the wider.
@@ -299,16 +299,6 @@ def fitted_formula(rule: Formula, evidence: Evidence) -> Formula:
         return rule
     slack = sum(w * columns[n].step / 2 for n, w in weights.items() if columns[n].step < 1)
     return msgspec.structs.replace(rule, slack=float(slack))
-
-
-def _guided(rule: Formula, evidence: Evidence) -> Any:
-    if len(rule.terms) > 1:
-        return None
-    with np.errstate(all="ignore"):
-        logs = {f.name: spread(np.log(f.of(evidence.x[f.name]))) for f in rule.terms[0].factors}
-        own = spread(np.log(evidence.x[rule.target]))
-    widest = max(logs, key=logs.__getitem__)
-    return widest if logs[widest] > 1.5 * own and not evidence.columns[widest].levels else None
 
 
 def spread(x: np.ndarray) -> float:

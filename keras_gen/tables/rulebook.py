@@ -1,10 +1,12 @@
 """A table's rules, and the hidden columns that let the networks follow them."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -12,6 +14,7 @@ from keras_gen import checks
 from keras_gen.tables.columns import Column
 from keras_gen.tables.discovery import cycles, discover
 from keras_gen.tables.encoding import Arrays, Encoding
+from keras_gen.tables.formulas import reach
 from keras_gen.tables.inference import learn_column
 from keras_gen.tables.rule_text import (
     EXCEPTIONS,
@@ -130,19 +133,33 @@ def learn_rules(
             raise ValueError(f"The rule {text!r} is broken by {share:.0%} of the table's own rows.")
         if text in texts or share <= 2 * EXCEPTIONS:  # it was found on a sample
             rules.append(rule)
-    return rules
+    uses = Counter(name for rule in rules if isinstance(rule, Formula) for name in rule.names)
+    return [_guided(r, uses, evidence) if isinstance(r, Formula) else r for r in rules]
+
+
+def _guided(rule: Formula, uses: Counter, evidence: Evidence) -> Formula:
+    """A narrow ratio guides one of its wide inputs: the one that fewest other formulas need."""
+    if rule.is_linear or len(rule.terms) > 1:
+        return rule
+    with np.errstate(all="ignore"):
+        logs = {f.name: spread(np.log(f.of(evidence.x[f.name]))) for f in rule.terms[0].factors}
+        own = spread(np.log(evidence.x[rule.target]))
+    wide = [name for name in logs if logs[name] > 1.5 * own and not evidence.columns[name].levels]
+    guided = min(wide, key=lambda name: (uses[name], -logs[name]), default=None)
+    return msgspec.structs.replace(rule, guided=guided)
 
 
 def learn_links(rules: list[Rule], evidence: Evidence, with_cycles: bool) -> list[Link]:
     links: list[Link] = []
     # Columns that formulas tie together. A second tie between two would leave nothing free.
     tied = [set(rule.names) for rule in rules if isinstance(rule, Formula)]
+    in_formulas = set().union(*tied)
     looked_up = {rule.target for rule in rules if isinstance(rule, Mapping) and _is_full(rule)}
     orders = [r for r in rules if isinstance(r, Order) and not looked_up & set(r.names)]
     for order in sorted(orders, key=lambda order: _looseness(order, evidence)):
-        if _looseness(order, evidence) < _TIGHT and order.high not in _reach(order.low, tied):
+        if _looseness(order, evidence) < _TIGHT and order.high not in reach(order.low, tied):
             tied.append(set(order.names))
-            links.append(_gap(order, evidence))
+            links.append(_gap(order, in_formulas, evidence))
     moved = {link.last for link in links if isinstance(link, Formula)} | looked_up
     for name, column in evidence.columns.items():
         shown = [r.part for r in rules if isinstance(r, Mapping) and r.source == name]
@@ -159,13 +176,6 @@ def _is_full(rule: Mapping) -> bool:
     return rule.results is None or len(np.unique(rule.results)) > 1
 
 
-def _reach(name: Any, ties: list[set]) -> set:
-    reached = {name}
-    while wider := [names for names in ties if names & reached and names - reached]:
-        reached = reached.union(*wider)
-    return reached
-
-
 def _looseness(order: Order, evidence: Evidence) -> float:
     low, high = evidence.x[order.low], evidence.x[order.high]
     if evidence.columns[order.low].levels and evidence.columns[order.high].levels:
@@ -180,14 +190,14 @@ def _looseness(order: Order, evidence: Evidence) -> float:
     )
 
 
-def _gap(order: Order, evidence: Evidence) -> Formula:
+def _gap(order: Order, in_formulas: set, evidence: Evidence) -> Formula:
     terms = Term(1.0, (Factor(order.high),)), Term(-1.0, (Factor(order.low),))
-    # The later date follows the earlier, unless the earlier is clearly the wider.
-    last = (
-        order.low
-        if spread(evidence.x[order.low]) > 1.2 * spread(evidence.x[order.high])
-        else order.high
-    )
+    # The end that no formula needs follows the other. Else the later, unless it is the narrower.
+    widths = {
+        order.low: spread(evidence.x[order.low]),
+        order.high: 1.2 * spread(evidence.x[order.high]),
+    }
+    last = max(widths, key=lambda name: (name not in in_formulas, widths[name]))
     return Formula("", f"{order.high!r} less {order.low!r}", terms, last)
 
 

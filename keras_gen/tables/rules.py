@@ -19,18 +19,8 @@ Name = str | int
 Verdicts = tuple[np.ndarray, np.ndarray]  # the rows that a rule applies to, and those that break it
 MISSING, PRESENT = np.inf, -np.inf  # what a `Mapping` can imply besides a value
 _MOST_DIVISORS, _DIVISORS_AT_ONCE = 4096, 32  # steps to either side of a draw
-PARTS = (
-    "date",
-    "year",
-    "quarter",
-    "month",
-    "week",
-    "day",
-    "day of year",
-    "weekday",
-    "hour",
-    "minute",
-)
+_DAY_PARTS = ("date", "year", "quarter", "month", "week", "day", "day of year", "weekday")
+PARTS = (*_DAY_PARTS, "hour", "minute")
 
 
 class Order(msgspec.Struct, tag=True, frozen=True):
@@ -143,12 +133,10 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
             n_open = np.sum([~cells.decided(name) for name in inputs], axis=0)
             for pair in itertools.combinations(inputs, 2):
                 both = given & (n_open == 2) & ~cells.decided(pair[0]) & ~cells.decided(pair[1])
-                self._divide(
-                    cells,
-                    np.flatnonzero(both),
-                    *sorted(pair, key=lambda name: cells.columns[name].coarseness),
-                )
-        half = 0.49 * cells.columns[target].step  # short of a tie, which rounds either way
+                fine, coarse = sorted(pair, key=lambda name: cells.columns[name].coarseness)
+                self._divide(cells, np.flatnonzero(both), fine, coarse)
+        # Short of a tie, which rounds either way. A hidden gap is exact, however coarse its values.
+        half = 0.49 * cells.columns[target].step * (not cells.columns[target].hidden)
         factors = [[_bounds(cells, f) for f in term.factors] for term in self.terms]
         terms = [Interval.product(t.coefficient, own) for t, own in zip(self.terms, factors)]
         total = sum(terms, Interval(-half, half))
@@ -176,9 +164,8 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
         """Of the last two inputs, the coarser takes the nearest value that leaves the other one."""
         step = cells.columns[coarse].step
         for start in range(0, _MOST_DIVISORS if step else 0, _DIVISORS_AT_ONCE):
-            if not len(
-                rows := rows[(cells.high[coarse] - cells.low[coarse])[rows] >= start * step]
-            ):
+            rows = rows[(cells.high[coarse] - cells.low[coarse])[rows] >= start * step]
+            if not len(rows):
                 return
             offsets = np.outer(start + np.arange(_DIVISORS_AT_ONCE), [step, -step]).ravel()
             x = {name: cells.low[name][rows].repeat(len(offsets)) for name in self.names}
@@ -186,10 +173,8 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
             x[coarse] = (centres[:, None] + offsets).ravel()
             x[fine] = cells.rounded(fine, self.solved(fine, x))
             # Ties in the rounding are no use: the target has to come out as it is.
-            fits = np.abs(self.value(x) - x[self.target]) <= 0.49 * cells.columns[
-                self.target
-            ].step + 1e-12 * np.abs(x[self.target])
-            fits = fits.reshape(len(rows), -1)
+            allowed = 0.49 * cells.columns[self.target].step + 1e-12 * np.abs(x[self.target])
+            fits = (np.abs(self.value(x) - x[self.target]) <= allowed).reshape(len(rows), -1)
             for name in (fine, coarse):
                 fits &= cells.allows(name, rows, x[name].reshape(fits.shape))
             found, chosen = fits.any(axis=1), np.full(len(cells.gaps[coarse]), np.nan)

@@ -10,23 +10,17 @@ from keras_gen.tables.columns import OTHER, Column
 from keras_gen.tables.conditions import Conditions
 from keras_gen.tables.drawing import Drawer
 from keras_gen.tables.encoding import Arrays
-from keras_gen.tables.identifiers import Identity
+from keras_gen.tables.identities import Identity
 from keras_gen.tables.made_up import Codes, People
 from keras_gen.tables.schema import Schema, sex_column
-
-_CONTRADICTED = 0.05  # of the rows: real rows that are given may hold a few exceptions
 
 
 class Sampler:
     """Draws the parts of one sample. No made-up key appears in two of them."""
 
     def __init__(self, drawer: Drawer, schema: Schema) -> None:
-        self.drawer, self.schema, self.encoding, self.rng = (
-            drawer,
-            schema,
-            drawer.encoding,
-            drawer.rng,
-        )
+        self.drawer, self.schema = drawer, schema
+        self.encoding, self.rng = drawer.encoding, drawer.rng
         self.makers = [People(identity.identifiers, self.rng) for identity in schema.identities]
         self.stand_ins = {
             c.name: Codes(c.stand_in, self.rng) for c in self.encoding.visible if c.stand_in
@@ -52,11 +46,8 @@ class Sampler:
         """Who has each row. In a sample smaller than the table, each has fewer."""
         if not identity.sizes:
             return np.arange(n_rows)
-        shares, seen = (
-            np.array(identity.sizes) / sum(identity.sizes),
-            min(n_sample / self.schema.n_rows, 1),
-        )
-        sizes = np.zeros(0, int)
+        shares = np.array(identity.sizes) / sum(identity.sizes)
+        seen, sizes = min(n_sample / self.schema.n_rows, 1), np.zeros(0, int)
         while sizes.sum() < n_rows:
             more = self.rng.binomial(
                 1 + self.rng.choice(len(shares), sum(identity.sizes), p=shares), seen
@@ -83,15 +74,23 @@ class Sampler:
 
     def _drawn(self, conditions: Conditions) -> Arrays:
         numbers, broken = self.drawer.draw(conditions)
-        if broken.mean() > _CONTRADICTED:
-            breaches = self.drawer.rulebook.breaches(self.encoding, numbers)
-            rule = max(breaches, key=lambda breach: breach[2].sum())[0]
-            given = conditions.fixed or conditions.case is not None
-            raise ValueError(
-                f"{'What is given contradicts' if given else 'The other rules contradict'} the "
-                f"rule {rule.text!r}. Change it, or take that rule out of the model's rules."
+        if not broken.any():
+            return numbers
+        row = broken.argmax()
+        breaches = self.drawer.rulebook.breaches(self.encoding, numbers)
+        rule = next(rule for rule, _, rows in breaches if rows[row])
+        if conditions.labels is not None:
+            subject, cure = (
+                f"Row {conditions.labels[row]} of what is given contradicts",
+                "Leave out such rows",
             )
-        return numbers
+        elif conditions.fixed or conditions.case is not None:
+            subject, cure = "What is given contradicts", "Change it"
+        else:
+            subject, cure = "The other rules contradict", "Change them"
+        raise ValueError(
+            f"{subject} the rule {rule.text!r}. {cure}, or take that rule out of the model's rules."
+        )
 
     def table(self, numbers: Arrays, conditions: Conditions) -> dict[Any, pd.Series]:
         table = {}

@@ -14,18 +14,12 @@ from keras_gen.io import large
 from keras_gen.io.names import chosen_name
 from keras_gen.tables import headers
 from keras_gen.tables.columns import Column
+from keras_gen.tables.dependence import determines
 from keras_gen.tables.encoding import Arrays, Encoding
 from keras_gen.tables.groups import MOST_GROUPS, learn_groups
 from keras_gen.tables.holders import Holders
-from keras_gen.tables.identifiers import (
-    Group,
-    Identity,
-    determines,
-    groups,
-    identifier_form,
-    is_code,
-    tied_forms,
-)
+from keras_gen.tables.identifiers import identifier_form, is_code
+from keras_gen.tables.identities import Group, Identity, groups, holder_codes, tied_kinds
 from keras_gen.tables.inference import POOLED_FROM, infer_kind, learn_column, without_spikes
 from keras_gen.tables.made_up import Identifier, as_text
 from keras_gen.tables.rule_text import Evidence
@@ -34,6 +28,7 @@ from keras_gen.tables.source import Source, is_nested
 
 MOST_INPUTS = 10_000
 _START_AFRESH = "Call adapt on the new table to start afresh, or make a new model."
+_COULD_BE_KEYS = ("category", "integer", "number", "ignore")  # whole numbers with gaps are floats
 CELLS_PER_ROW = 2  # weighted rows that cover half of all combinations are a cross-tabulation
 
 
@@ -60,8 +55,8 @@ class Schema:
         """The number of each row's person. A row without an identifier is a person of its own."""
         if not self.person or not set(self.person) <= set(table):
             return None
-        codes = table.groupby(self.person, sort=False, observed=True).ngroup().to_numpy(float)
-        return np.where(np.isnan(codes), len(codes) + np.arange(len(codes)), codes).astype(int)
+        codes = holder_codes(table[self.person])
+        return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
 
 
 def learn_schema(
@@ -81,12 +76,10 @@ def learn_schema(
                 "turn them into text, or leave the column out with the type 'ignore'."
             )
     kinds = {checks.plain(name): declared.get(name) or infer_kind(table[name]) for name in table}
-    forms = {name: _form(table[name]) for name, kind in kinds.items() if kind == "identifier"}
-    free = [
-        n for n, k in kinds.items() if k in ("category", "integer", "ignore") and n not in declared
-    ]
-    forms |= tied_forms(table, forms, free)
-    kinds |= dict.fromkeys(forms, "identifier")
+    free = [n for n, k in kinds.items() if k in _COULD_BE_KEYS and n not in declared]
+    searched = table[[name for name in kinds if declared.get(name) != "ignore"]]
+    kinds |= tied_kinds(searched, _forms(table, kinds), free)
+    forms = _forms(table, kinds)
 
     found = groups(table, forms)
     about_people = (
@@ -123,6 +116,10 @@ def learn_schema(
         identities=_identities(source, found, forms, numbers, holders),
         rulebook=Rulebook(kept, links),
     )
+
+
+def _forms(table: pd.DataFrame, kinds: dict[Any, str]) -> dict[Any, str]:
+    return {name: _form(table[name]) for name, kind in kinds.items() if kind == "identifier"}
 
 
 def _form(values: pd.Series) -> str:
