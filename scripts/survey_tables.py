@@ -47,6 +47,7 @@ def survey(name: str, most_rows: int, seed: int, out: Path, report: bool) -> dic
         "verdict": quality.verdict,
         "C2ST": round(quality.c2st, 3),
         "floor": round(quality.floor, 3),
+        "nearest": quality.copying and round(quality.copying.nearest_share, 3),
         "fit_s": round(seconds, 1),
     }
 

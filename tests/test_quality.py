@@ -101,3 +101,9 @@ def test_real_rows_with_many_categories_cannot_be_told_apart():
         for s in (0, 1)
     )
     assert kg.evaluate(one, other).c2st == pytest.approx(0.5, abs=0.025)
+
+
+def test_fresh_rows_of_categories_lean_to_neither_side():
+    rows = pd.DataFrame(np.random.default_rng(0).choice(list("abc"), (3000, 6)))
+    copying = kg.evaluate(rows[:1000], rows[1000:1400], rows[1400:]).copying
+    assert copying.nearest_share == pytest.approx(0.8, abs=0.03) and not copying.flagged

@@ -70,8 +70,8 @@ def test_fit_says_what_it_did(model):
     assert "5 people (by customer_id)" in said
 
 
-def faked(method, n=60):
-    fake = Faker()
+def faked(method, n=60, locale="en_US"):
+    fake = Faker(locale)
     fake.seed_instance(0)
     return [getattr(fake, method)() for _ in range(n)] * 5
 
@@ -87,6 +87,13 @@ KINDS = [
     ("x", RNG.integers(10**17, 10**18, 60).repeat(5), "identifier"),
     ("account_no", RNG.integers(2**63, 2**64, 300, "uint64"), "identifier"),
     ("x", np.arange(300), "identifier"),
+    *(("x", faked("last_name", locale=x), "identifier") for x in ("en_US", "pl_PL")),
+    *(("x", faked("name", locale=x), "identifier") for x in ("hu_HU", "ko_KR", "zh_CN")),
+    *(("x", faked("street_address", locale=x), "identifier") for x in ("it_IT", "nl_NL")),
+    ("Kundennummer", RNG.integers(50, size=300), "identifier"),
+    ("tipo_cliente", faked("city"), "category"),
+    ("x", faked("country"), "category"),
+    ("x", [f"{1000 + i * 7.5:,.2f}" for i in range(300)], "number"),
     ("AMOUNT_PAID", RNG.permutation(500)[:300], "integer"),
     ("year", np.arange(1700, 2000), "integer"),
     ("YearsWithManager", RNG.integers(18, size=300), "integer"),
@@ -101,6 +108,33 @@ KINDS = [
 @pytest.mark.parametrize(("name", "values", "kind"), KINDS, ids=[f"{k[0]} {k[2]}" for k in KINDS])
 def test_identifiers_are_told_from_amounts_and_products(name, values, kind):
     assert infer_kind(pd.Series(values, name=name)) == kind
+
+
+def test_repeated_keys_are_found_without_a_telling_header():
+    rng = np.random.default_rng(0)
+    person, thing, age = (rng.integers(n, size=900) for n in (100, 40, 60))
+    table = pd.DataFrame(
+        {
+            "s": person,
+            "a": rng.choice(list("xyz"), 100)[person],
+            "b": rng.integers(10_000, 99_999, 150)[rng.integers(150, size=900)],
+            "article": thing,
+            "c": rng.lognormal(5, 1, 40).round()[thing],
+            "d": age,
+            "e": age // 10,
+            "f": age**2,
+        }
+    )
+    types = tables.adapted(table).column_types
+    assert [name for name in table if types[name] == "identifier"] == ["s", "b"]
+    assert types["article"] == "category"
+
+
+def test_the_rows_of_unknown_people_are_not_one_persons():
+    table = ORDERS[["name"]].assign(channel="shop")
+    table.loc[:499] = "Unknown", "walk-in"
+    rows = tables.untrained(table).sample(1500, seed=0)
+    assert (rows["channel"] == "walk-in").mean() == pytest.approx(1 / 3, abs=0.05)
 
 
 def test_identifiers_of_every_form_are_made_up_even_where_few_are_left():

@@ -63,6 +63,18 @@ def test_keeping_a_narrow_ratio_keeps_its_spread():
     assert rows["turnout"].std() == pytest.approx(table["turnout"].std(), rel=0.15)
 
 
+def test_a_ratio_to_a_sum_keeps_its_spread():
+    rng = np.random.default_rng(0)
+    parts = (rng.lognormal(8, 1, (500, 1)) * rng.uniform(0.2, 1, (500, 2))).astype(int)
+    table = pd.DataFrame(parts, columns=["a", "b"]).assign(both=parts.sum(axis=1))
+    table["known"] = rng.binomial((table["both"] ** 0.97).astype(int), rng.beta(70, 30, 500))
+    table["share"] = (table["known"] / table["both"]).round(5)
+    rows = tables.untrained(table, rules=["both = a + b", "share = known / both"]).sample(
+        2000, seed=0
+    )
+    assert rows["share"].std() == pytest.approx(table["share"].std(), rel=0.2)
+
+
 def test_imputation_keeps_them_and_leaves_what_does_not_apply(model):
     hidden = np.random.default_rng(0).random(ORDERS.shape) < 0.15
     table = ORDERS.mask(hidden & ~ORDERS.columns.isin(["customer_id", "product"]))[:600]
@@ -85,6 +97,7 @@ def derived(n=600):
         pd.Series(rng.choice(pd.bdate_range("2020", "2023"), n)),
     )
     due, late = rng.integers(1440, size=n), rng.integers(-10, 200, n)
+    net, tax = (a * age).round(2), (0.19 * a * age).round(2)
 
     def clock(minutes):
         return minutes % 1440 // 60 * 100 + minutes % 60
@@ -114,6 +127,18 @@ def derived(n=600):
             lambda t: np.isclose(t.y, t.a * t.n + t.c),
         ),
         "shares": (dict(zip("abc", counts.T)), lambda t: (t.a + t.b + t.c == 100) & (t.c >= 0)),
+        "invoice": (
+            {"a": a, "n": age, "net": net, "tax": tax, "gross": (net + tax).round(2)},
+            lambda t: np.isclose(t.net, t.a * t.n, 0, 1e-6) & np.isclose(t.gross, t.net + t.tax),
+        ),
+        "terms": (
+            {"sent": day, "due": day + pd.to_timedelta(np.where(age > 50, 14, 30), "D")},
+            lambda t: (t.due - t.sent).dt.days.isin([14, 30]),
+        ),
+        "no visits": (
+            {"visits": age * (off > 0), "spent": a * (off > 0) * (b > 15)},
+            lambda t: (t.visits > 0) | (t.spent == 0),
+        ),
         "bands": ({"age": age, "old": age >= 65}, lambda t: t.old == (t.age >= 65)),
         "local time": (
             {"utc": stamp, "day": local.day, "hour": local.hour},
@@ -157,6 +182,15 @@ def test_chance_makes_no_rules(n):
     assert tables.adapted(table.mask(rng.random(table.shape) < 0.05)).rules == []
 
 
+def test_an_order_between_unlike_measures_is_no_rule():
+    rng = np.random.default_rng(0)
+    age = rng.integers(2, 40, 300)
+    weight = (age * rng.uniform(1.5, 2.5, 300)).round(1)
+    paid = (age * rng.uniform(0.5, 1.1, 300).clip(max=1)).round(2)
+    assert tables.adapted(pd.DataFrame({"age": age, "weight": weight})).rules == []
+    assert tables.adapted(pd.DataFrame({"limit": age, "paid": paid})).rules == ["paid <= limit"]
+
+
 def test_rules_can_be_dropped_added_and_saved(tmp_path):
     assert tables.adapted(ORDERS, rules=()).rules == []
     assert tables.adapted(ORDERS, rules=FOUND[::-1]).rules == FOUND[::-1]
@@ -188,3 +222,9 @@ def test_a_wrong_rule_is_named(rule, message):
 def test_conditions_that_contradict_a_rule_are_refused(model):
     with pytest.raises(ValueError, match="contradicts the rule 'city determines country'"):
         model.sample(5, {"city": "Oslo", "country": "Italy"})
+    given = ORDERS[["price", "quantity", "total"]][100:200].copy()
+    given.loc[117, "total"] += 1
+    with pytest.warns(UserWarning, match=r"'total = price \* quantity' in rows 117\."):
+        assert model.sample(given=given, seed=0)["total"].tolist() == given["total"].tolist()
+    with pytest.raises(ValueError, match="in rows 117"):
+        model.sample(given=given.loc[115:120])

@@ -210,6 +210,14 @@ def test_imputation_fills_every_gap_and_changes_nothing_else(mixed):
 
 
 @once
+def test_numbers_written_as_text_are_read_as_in_a_file():
+    amounts = np.random.default_rng(0).uniform(900, 3000, 100).round(2)
+    table = pd.DataFrame({"amount": ["?"] * 10 + [f"{x:,.2f}" for x in amounts[10:]]})
+    filled = tables.untrained(table).impute(table, seed=0)["amount"]
+    assert filled.notna().all() and filled[10:].tolist() == amounts[10:].tolist()
+
+
+@once
 def test_predict_gives_the_centre_of_the_conditional(gaussian):
     table = pd.DataFrame({"a": [1.0, -1.0] * 20, "b": np.nan, "c": np.nan})
     predicted = gaussian.predict(table)
@@ -295,7 +303,7 @@ def test_a_parquet_file_is_read_in_parts(tmp_path, monkeypatch):
         (lambda _: fitted(pd.DataFrame({"a": [1.5, np.inf] * 5})), "row 1 has inf"),
         (
             lambda _: fitted(pd.DataFrame({"a": [*np.linspace(0, 1, 30), "oops"]})),
-            "row 30 has 'oops'",
+            "row 31 has 'oops'",
         ),
         (lambda _: fitted(pd.DataFrame({"a": [[1], [2]] * 9})), "'a' holds lists"),
         (lambda _: fitted(zoo.TABLE[:8]), "too few to hide"),

@@ -13,8 +13,15 @@ from keras_gen.seeds import generator
 
 
 class Distance(NamedTuple):
+    """A distance, and what it would be for perfect samples.
+
+    Attributes:
+        value: Between real rows and samples.
+        floor: Between two parts of the real rows, of the same size.
+    """
+
     value: float
-    floor: float  # the same measure between two halves of the real data, at the same size
+    floor: float
 
 
 def _beside_floor(
@@ -36,7 +43,22 @@ def _beside_floor(
 
 
 def wasserstein(real: Any, samples: Any, most: int = 1000, seed: int | None = 0) -> Distance:
-    """The exact 2-Wasserstein distance between at most `most` rows of each."""
+    """The exact 2-Wasserstein distance between real points and samples.
+
+    Args:
+        real: Real points of shape `(n, ...)`. Half are compared, and the others give the floor.
+        samples: Generated points of shape `(m, ...)`.
+        most: How many points of each are used at most.
+        seed: Fixes which.
+
+    Returns:
+        A named tuple `(value, floor)`.
+
+    Example:
+        >>> real, other = np.random.default_rng(0).normal(size=(2, 400, 2))
+        >>> round(kg.wasserstein(real, other + [3, 0]).value)
+        3
+    """
 
     def measure(a: np.ndarray, b: np.ndarray) -> float:
         cost = cdist(a, b, "sqeuclidean")
@@ -49,6 +71,20 @@ def mmd(real: Any, samples: Any, most: int = 2000, seed: int | None = 0) -> Dist
     """The unbiased squared maximum mean discrepancy, which is about 0 for equal distributions.
 
     The kernel is the mean of three Gaussians, 1, 1/4 and 1/16 of the median distance wide.
+
+    Args:
+        real: Real points of shape `(n, ...)`. Half are compared, and the others give the floor.
+        samples: Generated points of shape `(m, ...)`.
+        most: How many points of each are used at most.
+        seed: Fixes which.
+
+    Returns:
+        A named tuple `(value, floor)`.
+
+    Example:
+        >>> real, other = np.random.default_rng(0).normal(size=(2, 400, 2))
+        >>> kg.mmd(real, other).value < 0.01 < kg.mmd(real, other + 1).value
+        True
     """
 
     def measure(a: np.ndarray, b: np.ndarray) -> float:
@@ -73,7 +109,22 @@ def mmd(real: Any, samples: Any, most: int = 2000, seed: int | None = 0) -> Dist
 
 
 def c2st(real: Any, samples: Any, most: int = 10_000, seed: int | None = 0) -> Distance:
-    """How often a classifier tells samples from real rows: 0.5 is ideal, and 1 the worst."""
+    """How often a classifier tells samples from real rows: 0.5 is ideal, and 1 the worst.
+
+    Args:
+        real: Real points of shape `(n, ...)`. Half are compared, and the others give the floor.
+        samples: Generated points of shape `(m, ...)`.
+        most: How many points of each are used at most.
+        seed: Fixes which.
+
+    Returns:
+        A named tuple `(value, floor)`.
+
+    Example:
+        >>> real, other = np.random.default_rng(0).normal(size=(2, 400, 2))
+        >>> kg.c2st(real, other).value < 0.6 < kg.c2st(real, other + 2).value
+        True
+    """
     return _beside_floor(classifier_accuracy, real, samples, most, seed)
 
 
@@ -98,6 +149,6 @@ def classifier_accuracy(
 
 def one_thread() -> Any:
     """For boosted trees, once imported. Their threads wait for each other at every node, which
-    gains little on so few rows, and takes a hundred times as long when the cores are busy.
+    gains little on so few rows, and takes many times as long when the cores are busy.
     """
     return threadpool_limits(1, "openmp")

@@ -27,31 +27,72 @@ _SHOWN_FAULTS = 5
 
 @dataclass
 class Usefulness:
+    """How well boosted trees predict one column of the held-out rows.
+
+    Attributes:
+        target: The column.
+        measure: "AUC" for a category, else "R²".
+        synthetic: The score after training on synthetic rows.
+        real: The score after training on as many real rows.
+    """
+
     target: Any
     measure: str
-    synthetic: float  # on held-out rows, of trees trained on synthetic rows
-    real: float  # of trees trained on real rows
+    synthetic: float
+    real: float
 
 
 @dataclass
 class Quality:
+    """What `evaluate` found. Print it for the verdict and the findings.
+
+    Attributes:
+        c2st: How often a classifier tells synthetic from held-out rows; 0.5 is ideal.
+        floor: The same for real rows against real rows.
+        shuffled: The same for real rows against real rows with each column shuffled.
+        n_rows: On each side of the classifier; people, where rows repeat them.
+        column_distances: From 0 to 1, by column: total variation for categories, else the
+            Kolmogorov-Smirnov distance.
+        usefulness: A `Usefulness`, if there was a `target`.
+        copying: A `Copying`, if the training rows were given.
+        rules: A `RuleCheck` for each rule found in the real rows.
+        leaks: A `Leak` for each column that holds real identifiers, rare values or extremes.
+        examples: Five synthetic rows without what they leak; none if rows are copied.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=600)
+        >>> real = pd.DataFrame({"x": x, "sign": np.where(x > 0, "up", "down")})
+        >>> shuffled = real[:300].assign(x=x[:300][::-1])
+        >>> quality = kg.evaluate(shuffled, real[300:], verbose=False)
+        >>> quality.c2st > 0.6
+        True
+    """
+
     c2st: float
-    floor: float  # real rows against real rows
-    shuffled: float  # real rows against themselves with each column shuffled
-    n_rows: int  # on each side of the classifier; people, where rows repeat them
+    floor: float
+    shuffled: float
+    n_rows: int
     column_distances: dict[Any, float]
     usefulness: Usefulness | None
     copying: measures.Copying | None
     rules: list[faults.RuleCheck]
     leaks: list[faults.Leak]
-    examples: pd.DataFrame = field(repr=False)  # synthetic rows, without what they leak
+    examples: pd.DataFrame = field(repr=False)
     features: measures.Features = field(repr=False)
     real: np.ndarray = field(repr=False)
     synthetic: np.ndarray = field(repr=False)
 
     @property
     def verdict(self) -> str:
-        """ "good", "fair" or "fail"."""
+        """All checks in one word.
+
+        Returns:
+            "good", "fair" or "fail".
+
+        Example:
+            >>> quality.verdict
+            'fail'
+        """
         noise = 2 * np.sqrt(0.25 / (2 * self.n_rows))
         excess, shuffled = self.c2st - 0.5, self.shuffled - 0.5
         like_shuffled = shuffled > max(0.05, 1.5 * noise) and excess > max(shuffled * 0.6, noise)
@@ -63,13 +104,40 @@ class Quality:
 
     @property
     def broken_rules(self) -> list[faults.RuleCheck]:
+        """The rules that synthetic rows break clearly more often than real ones.
+
+        Returns:
+            A list of `RuleCheck`, the most broken first.
+
+        Example:
+            >>> [rule.text for rule in quality.broken_rules]
+            ['sign is a band of x']
+        """
         return sorted((r for r in self.rules if r.is_broken), key=lambda rule: -rule.synthetic)
 
     @property
     def passed(self) -> bool:
+        """Whether the verdict is "good" or "fair".
+
+        Returns:
+            True or False.
+
+        Example:
+            >>> quality.passed
+            False
+        """
         return self.verdict != "fail"
 
     def findings(self) -> list[str]:
+        """What is printed below the verdict.
+
+        Returns:
+            A list of sentences.
+
+        Example:
+            >>> quality.findings()[-1]
+            'Copied rows and rare categories were not checked: that needs the training rows.'
+        """
         worst = max(self.column_distances, key=self.column_distances.__getitem__)
         lines = [
             f"A classifier tells synthetic from real rows {self.c2st:.1%} of the time "
@@ -104,7 +172,15 @@ class Quality:
         return "\n".join([f"Verdict: {self.verdict}", *self.findings()])
 
     def associations(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Cramér's V of each pair of columns, real and synthetic."""
+        """Cramér's V of each pair among the first 40 columns: 0 is independent, 1 determined.
+
+        Returns:
+            Two DataFrames of shape `(columns, columns)`: of the real and of the synthetic rows.
+
+        Example:
+            >>> [bool(v.loc["x", "sign"] > 0.5) for v in quality.associations()]
+            [True, False]
+        """
         n, names = len(self.real), list(self.features.kinds)[:_MOST_PAIRED_COLUMNS]
         both = self.features.filled(np.concatenate([self.real, self.synthetic]))[:, : len(names)]
         real, synthetic = (
@@ -125,11 +201,29 @@ def evaluate(
     seed: int | None = 0,
     verbose: bool = True,
 ) -> Quality:
-    """Compare a `TabularFlow`, or a DataFrame of synthetic rows, with `held_out` real rows.
+    """Judge synthetic rows against real rows that their maker has not seen.
 
-    `train`, all the rows that the model was fitted on, adds checks for copied rows and rare
-    values. `target` adds how well that column is predicted after training on synthetic rows.
-    `report` is an HTML file. Columns that only one side has are ignored.
+    Columns that only one side has are ignored.
+
+    Args:
+        model: A `TabularFlow`, or a DataFrame of synthetic rows from anywhere.
+        held_out: At least 20 real rows, as a DataFrame or the path of a file.
+        train: All the rows that the model was fitted on. They add checks for copied rows and
+            rare categories.
+        target: A column. It adds how well that is predicted after training on synthetic rows.
+        report: The path of an HTML page to write.
+        seed: Fixes the samples, and the choice of rows.
+        verbose: Whether to print the verdict and the findings.
+
+    Returns:
+        A `Quality`.
+
+    Example:
+        >>> penguins = kg.datasets.penguins().sample(frac=1, random_state=0)
+        >>> train, held_out = penguins[:250], penguins[250:]
+        >>> copy = kg.evaluate(train, held_out, train, verbose=False)  # a cheat
+        >>> copy.verdict, copy.copying.flagged
+        ('fail', True)
     """
     if report is not None:
         check_output(report)
@@ -175,10 +269,8 @@ def evaluate(
 
     filled = features.filled(np.concatenate([held, synthetic])).T
     distances = {
-        name: measures.column_distance(
-            values[: len(held)], values[len(held) :], name in features.levels
-        )
-        for name, values in zip(kinds, filled)
+        name: measures.column_distance(*np.split(x, [len(held)]), name in features.levels)
+        for name, x in zip(kinds, filled)
     }
     c2st = features.accuracy(held, synthetic, people and people[:2])
     floor = features.accuracy(tested, learned, real_people)

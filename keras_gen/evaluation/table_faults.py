@@ -24,7 +24,14 @@ _NOTE_WORDS = 4
 
 @dataclass
 class RuleCheck:
-    """The shares of rows that break a rule, among those that it applies to."""
+    """How often a rule is broken, among the rows that it applies to.
+
+    Attributes:
+        text: The rule.
+        real: The share of real rows that break it.
+        synthetic: The share of synthetic rows that do.
+        is_broken: Whether that is more than chance explains.
+    """
 
     text: str
     real: float
@@ -33,6 +40,7 @@ class RuleCheck:
 
     @property
     def is_grave(self) -> bool:
+        """Whether it alone makes the verdict "fail"."""
         return self.synthetic > self.real + _GRAVE
 
     def __str__(self) -> str:
@@ -41,14 +49,21 @@ class RuleCheck:
 
 @dataclass
 class Leak:
-    """`rows` marks the synthetic rows whose `column` holds something real."""
+    """Something real in a synthetic column.
+
+    Attributes:
+        column: Its name.
+        what: "identifiers", "rare values" or "extreme values".
+        rows: A mask of shape `(synthetic rows,)`, of those that hold one.
+    """
 
     column: Any
-    what: str  # "identifiers", "rare values" or "extreme values"
+    what: str
     rows: np.ndarray = field(repr=False)
 
     @property
     def is_grave(self) -> bool:
+        """Whether it alone makes the verdict "fail"."""
         return self.what == "identifiers" and self.rows.mean() > _COINCIDENT
 
     def __str__(self) -> str:

@@ -142,10 +142,20 @@ def usefulness(features: Features, target: int, train: np.ndarray, test: np.ndar
 
 @dataclass
 class Copying:
-    nearest_share: float  # of samples whose nearest real row is a training row
-    expected_share: float  # without copying
-    identical_share: float  # of samples that equal a training row
-    real_identical_share: float  # of held-out rows that do
+    """Whether samples lie nearer to the training rows than to other real rows.
+
+    Attributes:
+        nearest_share: The share of samples whose nearest real row is a training row.
+        expected_share: What fresh real rows would give: the training rows' share of all.
+        identical_share: The share of samples that equal a training row.
+        real_identical_share: The share of held-out rows that do.
+        flagged: Whether either share is clearly above what it is compared with.
+    """
+
+    nearest_share: float
+    expected_share: float
+    identical_share: float
+    real_identical_share: float
     flagged: bool
 
 

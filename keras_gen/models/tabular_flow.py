@@ -88,7 +88,7 @@ class TableState:
 
 @register
 class TabularFlow(GenerativeModel[TableState]):
-    """A model of the rows of a DataFrame, trained so that any columns can be given.
+    """A model of the rows of a table, for synthetic copies, conditional draws and imputation.
 
     Categories are drawn one after another, and then numbers by flow matching on their normal
     scores. Identifiers are made up, rare values are hidden, and rules between columns are kept.
@@ -97,12 +97,29 @@ class TabularFlow(GenerativeModel[TableState]):
     Args:
         types: Overrides of inferred column types: "number", "integer", "category", "boolean",
             "date", "time", "identifier" or "ignore".
-        n_units, n_layers: The size of the flow's network; chosen from the data if None.
+        n_units: The width of the flow's network; chosen from the data if None.
+        n_layers: Its number of residual layers; chosen from the data if None.
         seed: Fixes the first weights and the batches.
         min_count: A category or an extreme number that fewer rows hold, or fewer people where
             rows repeat them, is neither stored nor returned. 1 keeps all.
         rules: "auto" finds them, and `()` keeps none. A list states them, as in
             `["start <= end"]`; it may hold "auto", and "not ..." for a found rule to drop.
+        **kwargs: Those of `keras.Model`, such as `name` and `dtype`.
+
+    Example:
+        >>> rng = np.random.default_rng(0)
+        >>> orders = pd.DataFrame({
+        ...     "email": [f"buyer{i}@shop.example" for i in range(300)],
+        ...     "shop": rng.choice(["north", "south"], 300),
+        ...     "price": rng.lognormal(3, 0.5, 300).round(2),
+        ...     "quantity": rng.integers(1, 5, 300),
+        ... })
+        >>> orders["total"] = (orders["price"] * orders["quantity"]).round(2)
+        >>> model = kg.TabularFlow(seed=0)
+        >>> history = model.fit(orders, epochs=1, verbose=0)
+        >>> rows = model.sample(100, seed=0)
+        >>> rows.shape, bool(rows["email"].isin(orders["email"]).any())
+        ((100, 5), False)
     """
 
     state_type = TableState
@@ -128,6 +145,15 @@ class TabularFlow(GenerativeModel[TableState]):
 
     @property
     def types(self) -> dict[Any, str]:
+        """The types that were asked for. `column_types` has the inferred ones too.
+
+        Returns:
+            A dictionary from column names to types.
+
+        Example:
+            >>> kg.TabularFlow(types={"guest": "identifier"}).types
+            {'guest': 'identifier'}
+        """
         return {name: kind for name, kind in self.type_pairs}
 
     def arguments(self, **renamed: Any) -> dict[str, Any]:
@@ -141,7 +167,19 @@ class TabularFlow(GenerativeModel[TableState]):
         return x if isinstance(x, Source) else Source.of(x, **keywords)
 
     def adapt(self, x: Any) -> None:
-        """Start afresh, with this table's columns and rules, and networks that suit it."""
+        """Start afresh, with this table's columns and rules, and networks that suit it.
+
+        The first `fit` does this itself. Call it to see what would be found, without training.
+
+        Args:
+            x: A DataFrame, or the path of a file.
+
+        Example:
+            >>> untrained = kg.TabularFlow()
+            >>> untrained.adapt(orders)
+            >>> untrained.column_types["email"]
+            'identifier'
+        """
         source = self.prepare(x)
         _require_rows(source)
         encoding, schema = learn_schema(source, self.types, self.min_count, self.rule_texts)
@@ -165,16 +203,44 @@ class TabularFlow(GenerativeModel[TableState]):
 
     @property
     def column_types(self) -> dict[Any, str]:
-        """The type of each column, with "ignore" for those that are left out."""
+        """The type of each column.
+
+        Returns:
+            A dictionary from column names to types, with "ignore" for those that are left out.
+
+        Example:
+            >>> list(model.column_types.values())
+            ['identifier', 'category', 'number', 'integer', 'number']
+        """
         return column_types(self.state.encoding, self.state.schema)
 
     def describe_columns(self) -> str:
-        """What was done with each column, and the rules."""
+        """What was done with each column, and the rules, as `fit` says it.
+
+        Returns:
+            A few lines of text.
+
+        Example:
+            >>> print(model.describe_columns())
+            Columns: shop (category), price (number), quantity (integer), total (number)
+            Identifiers, made up in samples: email (email)
+            Hidden: categories and extremes of fewer than 5 people (by email)
+            Rules: total = price * quantity
+        """
         return summary(self.state.encoding, self.state.schema, self.min_count, self.types)
 
     @property
     def rules(self) -> list[str]:
-        """The rules that samples keep. Assign a list to add or drop some, also after `fit`."""
+        """The rules that samples keep. Assign a list to add or drop some, also after `fit`.
+
+        Returns:
+            A list of texts. Before `fit`, it is the `rules` argument.
+
+        Example:
+            >>> model.rules
+            ['total = price * quantity']
+            >>> model.rules = [*model.rules, "quantity <= total"]
+        """
         if not self.has_state:
             return list(self.rule_texts)
         return [rule.text for rule in self.state.schema.rulebook.rules]
@@ -366,12 +432,26 @@ class TabularFlow(GenerativeModel[TableState]):
         """Exactly `n` new rows, which keep the rules.
 
         Args:
-            n: By default, one for each row of a `given` DataFrame.
+            n: How many. With a `given` DataFrame, a multiple of its rows; by default one for each.
             given: A dictionary from columns to a value, a range `(low, high)`, a list of values,
                 or None for a gap. Or a DataFrame of such cells, with a row for each sample; its
                 gaps are free. The other columns follow suit.
             seed: Fixes the rows.
             steps: Of the solver.
+
+        Returns:
+            A DataFrame of shape `(n, columns)`, without the ignored columns.
+
+        Raises:
+            ValueError: If what is given is unknown, far out of range, or contradicts a rule. The
+                odd row of a DataFrame that contradicts one is kept, and named in a warning.
+
+        Example:
+            >>> rows = model.sample(50, given={"shop": "north", "price": (10, 20)}, seed=0)
+            >>> set(rows["shop"]), bool(rows["price"].between(10, 20).all())
+            ({'north'}, True)
+            >>> model.sample(given=pd.DataFrame({"quantity": [1, 4]}))["quantity"].tolist()
+            [1, 4]
         """
         self.require_trained()
         checks.result_size(n := _row_count(n, given), len(self.state.encoding.columns))
@@ -380,7 +460,21 @@ class TabularFlow(GenerativeModel[TableState]):
     def sample_parts(
         self, n: int | None = None, given: Any = None, seed: Seed = None, steps: int | None = None
     ) -> Iterator[pd.DataFrame]:
-        """The rows of `sample`, a part at a time, for more rows than fit in memory."""
+        """The rows of `sample`, a part at a time, for more rows than fit in memory.
+
+        Args:
+            n: How many in all.
+            given: As in `sample`.
+            seed: Fixes the rows.
+            steps: Of the solver.
+
+        Returns:
+            An iterator of DataFrames of shape `(rows, columns)`.
+
+        Example:
+            >>> sum(len(part) for part in model.sample_parts(1000))
+            1000
+        """
         self.require_trained()
         state, drawer = self.state, self._drawer(generator(seed), steps)
         n, conditions = _row_count(n, given), read_conditions(given, state.encoding, state.schema)
@@ -393,10 +487,24 @@ class TabularFlow(GenerativeModel[TableState]):
         seed: Seed = None,
         steps: int | None = None,
     ) -> pd.DataFrame | list[pd.DataFrame]:
-        """A copy of `table` with each gap drawn given the rest of its row; or `draws` copies.
+        """A copy of `table` with each gap drawn given the rest of its row.
 
-        The copies differ by the model's own uncertainty too, so Rubin's rules can pool them.
         Observed cells, identifiers, ignored columns and gaps that a rule implies stay as they are.
+
+        Args:
+            table: A DataFrame or the path of a file, with the model's columns.
+            draws: How many copies. They differ by the model's own uncertainty too, so Rubin's
+                rules can pool estimates from them.
+            seed: Fixes the draws.
+            steps: Of the solver.
+
+        Returns:
+            A DataFrame with the shape and index of `table`, or with `draws` a list of them.
+
+        Example:
+            >>> filled = model.impute(orders[:3].assign(total=np.nan), seed=0)
+            >>> bool(np.allclose(filled["total"], orders["total"][:3]))
+            True
         """
         frame, numbers = self._read(table, n_draws := checks.optional_count("draws", draws) or 1)
         drawer = self._drawer(generator(seed), steps, beyond=not self.state.is_old)
@@ -406,7 +514,18 @@ class TabularFlow(GenerativeModel[TableState]):
         return copies[0] if draws is None else copies
 
     def predictions(self, x: Any) -> pd.DataFrame:
-        """The table with each gap filled by about its median, or by its likeliest category."""
+        """What `predict` gives: each gap filled by about its median, or its likeliest category.
+
+        Args:
+            x: A DataFrame or the path of a file, with the model's columns.
+
+        Returns:
+            A DataFrame with the shape and index of `x`.
+
+        Example:
+            >>> int(model.predict(orders[:3].assign(shop=None))["shop"].count())
+            3
+        """
         frame, numbers = self._read(x, PREDICTION_DRAWS)
         drawer = self._drawer(np.random.default_rng(0), None)
         return self._filled(frame, imputation.typical(drawer, numbers, PREDICTION_DRAWS), drawer)
@@ -473,6 +592,18 @@ class TabularFlow(GenerativeModel[TableState]):
 
         Unlikely values and combinations raise it, and so do broken rules. Identifiers and ignored
         columns do not count.
+
+        Args:
+            table: A DataFrame or the path of a file, with the model's columns.
+
+        Returns:
+            An array of shape `(rows,)`. It ranks rows, and is no density.
+
+        Example:
+            >>> rows = orders[:20].copy()
+            >>> rows.loc[7, "total"] += 10
+            >>> int(model.surprise(rows).argmax())
+            7
         """
         (_, numbers), state = self._read(table), self.state
         self._require_new()
@@ -485,7 +616,23 @@ class TabularFlow(GenerativeModel[TableState]):
         )
 
     def log_prob(self, table: Any, steps: int | None = None, seed: int | None = 0) -> np.ndarray:
-        """The log density of each row of a table whose columns are all continuous."""
+        """The log density of each row of a table whose columns are all continuous.
+
+        Args:
+            table: A DataFrame or the path of a file, with the model's columns and no gaps.
+            steps: Of the solver.
+            seed: Fixes the estimate of the divergence, in a table of many columns.
+
+        Returns:
+            An array of shape `(rows,)`, in nats.
+
+        Example:
+            >>> points = pd.DataFrame(rng.normal(size=(200, 2)), columns=["x", "y"])
+            >>> smooth = kg.TabularFlow(seed=0)
+            >>> history = smooth.fit(points, epochs=1, verbose=0)
+            >>> smooth.log_prob(points[:3]).shape
+            (3,)
+        """
         self.require_trained()
         encoding, frame = self.state.encoding, as_frame(table)
         if reason := self.why_no_density:
@@ -510,7 +657,15 @@ class TabularFlow(GenerativeModel[TableState]):
 
     @property
     def why_no_density(self) -> str:
-        """Why `log_prob` would refuse, or nothing."""
+        """Why `log_prob` would refuse.
+
+        Returns:
+            The reasons, or an empty text if the model has a density.
+
+        Example:
+            >>> model.why_no_density
+            "'shop' is of type category; 'quantity' is of type integer"
+        """
         columns = self.state.encoding.columns
         return "; ".join(
             [f"{c.name!r} {c.why_no_density}" for c in columns if c.why_no_density][:8]

@@ -58,6 +58,7 @@ class Cells:
         values, gaps: The draws, and whether each is a gap after all.
         low, high: What a cell can still be; at first its column's `ends`.
         fixed_gaps: Where the user has said whether there is a gap.
+        ties: Whether half a cent may be rounded either way, as it may have been in given cells.
         changed: The columns whose bounds have moved.
     """
 
@@ -69,11 +70,13 @@ class Cells:
         given: Arrays,
         fixed_gaps: Arrays,
         ends: Mapping[Any, np.ndarray],
+        ties: bool,
     ) -> None:
         self.columns, self.values, self.gaps, self.fixed_gaps = columns, values, gaps, fixed_gaps
         self.settled = {name: given[name].copy() for name in values}
         self.low = {name: np.where(given[name], x, ends[name][0]) for name, x in values.items()}
         self.high = {name: np.where(given[name], x, ends[name][1]) for name, x in values.items()}
+        self.ties = ties
         self.changed: set[Any] = set()
 
     def present(self, names: list[Any]) -> np.ndarray:
@@ -88,6 +91,11 @@ class Cells:
         return (self.low[name][rows, None] <= x + noise) & (
             x - noise <= self.high[name][rows, None]
         )
+
+    def rounding(self, name: Any) -> float:
+        """How far a formula's value may be from its target. A hidden gap is exact."""
+        column = self.columns[name]
+        return 0 if column.hidden else column.step * (0.5 if self.ties else 0.49)
 
     def rounded(self, name: Any, x: np.ndarray, direction: int = 0) -> np.ndarray:
         column, near = self.columns[name], np.abs(x) < 1e17

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+MOST_COLUMNS, MOST_ROWS = 150, 50_000  # that are searched, pair by pair
+
 
 def modes(key: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each key that occurs: its rows, its most frequent value, and the rows with that."""
@@ -18,6 +20,11 @@ def misfits(key: np.ndarray, value: np.ndarray) -> int:
     """The rows that lack their key's most frequent value."""
     sizes, _, agreeing = modes(key, value)
     return (sizes - agreeing).sum()
+
+
+def clearly_free(key: np.ndarray, value: np.ndarray) -> bool:
+    """A quick look, which rules out most pairs of columns."""
+    return misfits(key[:300], value[:300]) > 20
 
 
 def determines(key: np.ndarray, value: np.ndarray, share: float = 0.95) -> bool:

@@ -8,13 +8,12 @@ import numpy as np
 from scipy import stats
 
 from keras_gen.tables.columns import Column
-from keras_gen.tables.dependence import misfits, modes
+from keras_gen.tables.dependence import MOST_COLUMNS, MOST_ROWS, clearly_free, misfits, modes
 from keras_gen.tables.formulas import find_formulas
 from keras_gen.tables.holders import MIN_COUNT
 from keras_gen.tables.rule_text import EXCEPTIONS, Evidence, literals, own_zone, quoted
 from keras_gen.tables.rules import PARTS, Formula, date_part
 
-MOST_COLUMNS, MOST_ROWS = 150, 50_000  # the search is quadratic in the columns
 _FORMULA_ROWS = 5000
 _OF_CHANCE = 0.05  # a rule is broken at most this often, relative to shuffled columns
 _FALSE_FINDS = 1e-3  # the chance of any rule in a table of independent columns
@@ -98,7 +97,7 @@ class _Search:
         return key[rows], value[rows]
 
     def determines(self, key: np.ndarray, value: np.ndarray) -> bool:
-        if misfits(key[:300], value[:300]) > 20:  # most pairs of columns end here
+        if clearly_free(key, value):
             return False
         key, value = self.pairs(key, value)
         by_chance = misfits(key, self.rng.permutation(value))
@@ -260,41 +259,41 @@ class _Search:
 
     def implications(self) -> Iterator[str]:
         """A value that some levels always come with. A few exceptions may be what matters most."""
-        limit, wide = MIN_COUNT - 1, {}
-        for key in self.keys:
-            codes = self.codes[key]
-            wide[key] = np.bincount(codes + 1)[codes + 1] >= _LEAST_SUPPORT * len(codes)
+        limit, frequent, wide = MIN_COUNT - 1, {}, {}
         for name, column in self.columns.items():
-            codes, options = self.codes[name], []
-            if name in self.copies or not (len(column.levels) > 1 or column.spikes):
-                continue
+            if name not in self.copies and (len(column.levels) > 1 or column.spikes):
+                codes, values = self.codes[name], np.unique(self.evidence.known(name))
+                spikes = np.isclose(
+                    column.from_quantities(values)[:, None], column.spikes, 1e-12, 0
+                )
+                frequent[name] = spikes.any(axis=1) | bool(column.levels)
+                sizes = np.bincount(codes + 1)[codes + 1]
+                wide[name] = frequent[name][codes] & (sizes >= _LEAST_SUPPORT * len(codes))
+        for name in frequent:
+            column, codes, options = self.columns[name], self.codes[name], []
             values = np.unique(self.evidence.known(name))
-            numbers = column.from_quantities(values)[:, None]
-            frequent = np.isclose(numbers, column.spikes, 1e-12, 0).any(axis=1) | bool(
-                column.levels
-            )
-            for key in (k for k in self.keys if not (self.is_linked(k, name) or k in self.copies)):
+            for key in (key for key in frequent if not self.is_linked(key, name)):
                 steady = _steady_values(self.codes[key], codes, limit, self.enough)
-                for code in steady[frequent[steady]]:
+                steady = steady[frequent[name][steady]]
+                if len(steady) and self._comparable(name, key) and self._order(name, key):
+                    continue  # "hits <= tries" says that there are none without a try
+                for code in steady:
                     levels = self._implied(key, codes == code, codes >= 0, limit, 3, wide[key])
                     options.append((key, levels, code))
             for key, levels, code in self._covering(options):
                 value = literals(column, [values[code]])
                 yield f"{quoted(name)} is {value} {self._where(key, levels)}"
 
+    def _comparable(self, *names: Any) -> bool:
+        columns = [self.columns[name] for name in names]
+        kinds = {column.kind for column in columns}
+        measures = all(not c.is_label and len(c.levels) not in (1, 2) for c in columns)
+        return measures and (len(kinds) == 1 or kinds == {"number", "integer"})
+
     def orders(self) -> Iterator[str]:
-        names = [
-            name
-            for name, column in self.columns.items()
-            if not column.is_label and len(column.levels) not in (1, 2)
-        ]
-        found = {}
-        for low, high in itertools.permutations(names, 2):
-            kinds = {self.columns[name].kind for name in (low, high)}
-            if (len(kinds) == 1 or kinds == {"number", "integer"}) and (
-                sign := self._order(low, high)
-            ):
-                found[low, high] = sign
+        names = list(self.columns)
+        pairs = (pair for pair in itertools.permutations(names, 2) if self._comparable(*pair))
+        found = {pair: sign for pair in pairs if (sign := self._order(*pair))}
         for (low, high), sign in found.items():
             chained = any(
                 (low, n) in found

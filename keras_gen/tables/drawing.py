@@ -42,7 +42,7 @@ class Drawer:
         broken, pending = np.zeros(conditions.n, bool), np.ones(conditions.n, bool)
         conditions, tries, stalled = self._chosen(conditions), np.arange(conditions.n), 0
         while (n_pending := pending.sum()) and stalled < _ROUNDS:
-            # What is given may be explained only by values beyond the ends.
+            # What is given may be explained only by values beyond the ends, or by a tie.
             wider = stalled >= _ROUNDS // 2 and bool(conditions.fixed)
             drawer = replace(self, beyond=True) if wider else self
             for part in np.array_split(tries, range(self.part_size, len(tries), self.part_size)):
@@ -106,7 +106,7 @@ class Drawer:
             fixed = {name: conditions.fixed.get(name, nowhere) for name in names}
             ends = {n: columns[n].quantities(self._limits(columns[n])) for n in names}
             drawn = {name: columns[name].quantities(values[name]) for name in names}
-            cells = Cells(columns, drawn, gaps, given, fixed, ends)
+            cells = Cells(columns, drawn, gaps, given, fixed, ends, ties=self.beyond)
             keep(rules, cells, self.rng)
             for name in names:
                 settled = columns[name].rounded(columns[name].from_quantities(cells.values[name]))

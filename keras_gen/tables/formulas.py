@@ -51,10 +51,11 @@ def find_formulas(evidence: Evidence, rng: np.random.Generator) -> list[Formula]
             found[key] = rule
 
     def awkwardness(rule: Formula) -> tuple:
-        """Exact ones go first, sums before products. Then the finest target says most."""
+        """Exact sums go first, and then exact products. The finest target says most."""
         exact, misses = _is_exact(evidence, rule), round(evidence.broken_share(rule), 3)
         coarseness = evidence.columns[rule.target].step / spread(evidence.x[rule.target])
-        rank = 0 if exact and rule.is_linear else 1 if exact else 2
+        divides = any(f.power < 0 for term in rule.terms for f in term.factors)
+        rank = 2 if divides or not exact else 0 if rule.is_linear else 1
         return rank, len(rule.names), rule.slack > 0, misses, coarseness, len(rule.text)
 
     kept: list[Formula] = []

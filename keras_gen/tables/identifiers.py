@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from keras_gen.io.dates import DATE
+from keras_gen.io.numbers import NUMBER
 from keras_gen.tables import headers
 from keras_gen.tables.made_up import as_text, is_whole, skeletons
 
@@ -44,7 +45,8 @@ def _known(kind: str) -> frozenset[str]:
     """Faker's "first_names" or "last_names", of all languages."""
     people = importlib.import_module("faker.providers.person")
     modules = pkgutil.iter_modules(people.__path__, f"{people.__name__}.")
-    lists = (getattr(importlib.import_module(module.name).Provider, kind) for module in modules)
+    providers = (importlib.import_module(module.name).Provider for module in modules)
+    lists = (getattr(p, name) for p in providers for name in dir(p) if name.endswith(kind))
     return frozenset(n.lower() for names in lists if isinstance(names, Collection) for n in names)
 
 
@@ -91,6 +93,7 @@ def is_code(text: pd.Series) -> bool:
     """Whether values are short, with digits, and of a few shapes."""
     coded = text.str.contains(r"\d") & ~text.str.contains(r"[A-Za-z]{2} +[A-Za-z]{2}|[a-z]{4} ")
     shapes = skeletons(text).str.replace("x+", "x", regex=True).value_counts(normalize=True)
+    coded &= ~text.str.fullmatch(NUMBER) | text.str.fullmatch(r"[\d +-]+")  # "$1,200" is none
     return coded.mean() > 0.8 and shapes.iloc[:3].sum() > 0.8 and not _are_measured(text)
 
 

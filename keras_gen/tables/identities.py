@@ -9,11 +9,17 @@ import pandas as pd
 from scipy import stats
 
 from keras_gen.tables import headers
-from keras_gen.tables.dependence import determines, misfits, modes
+from keras_gen.tables.dependence import (
+    MOST_COLUMNS,
+    MOST_ROWS,
+    clearly_free,
+    determines,
+    misfits,
+    modes,
+)
 from keras_gen.tables.identifiers import MANY_KEYS, NEARLY_ALL, is_code
-from keras_gen.tables.made_up import NAME_FORMS, Identifier, as_text, without_placeholders
+from keras_gen.tables.made_up import NAME_FORMS, Identifier, as_text, is_whole, without_placeholders
 
-_MOST_ROWS = 50_000
 _TELLING_ROWS = 20  # that agree with their key, and would not by chance
 _LONG = 5  # digits: no scale or list of classes needs so many
 
@@ -103,17 +109,20 @@ def tied_kinds(table: pd.DataFrame, forms: dict[Any, str], free: list[Any]) -> d
     Values cannot tell a person's key from a product's. So a key is an identifier, unless its
     header or its prefix names a thing.
     """
-    table = table.iloc[:_MOST_ROWS]
+    table, searched = table.iloc[:MOST_ROWS], table.columns[:MOST_COLUMNS]
     people = [g for g in groups(table, forms) if g.repeats and g.personal and g.count >= MANY_KEYS]
     ranks, kinds = functools.cache(lambda name: _ranks(table[name])), {}
     for name in (name for name in free if not headers.says(name, headers.MEASURES)):
-        text, n_rows = as_text(table[name].drop_duplicates()), table[name].count()
-        if not MANY_KEYS <= len(text) < NEARLY_ALL * n_rows:
+        distinct, n_rows = table[name].dropna().drop_duplicates(), table[name].count()
+        has_fractions = distinct.dtype.kind == "f" and not is_whole(distinct)
+        if has_fractions or not MANY_KEYS <= len(distinct) < NEARLY_ALL * n_rows:
             continue
+        text = as_text(distinct)
         key, arbitrary = ranks(name), _is_arbitrary(text)
         is_amount = not arbitrary and pd.to_numeric(text, errors="coerce").notna().all()
         long = text.str.count(r"\d").median() >= _LONG and len(text) < n_rows / 2
-        attributes = (_is_attribute(key, ranks(other)) for other in table if other != name)
+        others = [other for other in searched if other != name] * (name in searched)
+        attributes = (_is_attribute(key, ranks(other)) for other in others)
         if not is_amount and any(_one_to_one(g.codes, key) for g in people):
             kinds[name] = "identifier"
         elif arbitrary and len(text) >= 2 * MANY_KEYS and (long or any(attributes)):
@@ -144,7 +153,7 @@ def _is_attribute(key: np.ndarray, value: np.ndarray) -> bool:
 
     An age determines an age group and its own square, but neighbours then agree or rise.
     """
-    if not determines(key, value, 0.99):
+    if clearly_free(key, value) or not determines(key, value, 0.99):
         return False
     if misfits(key, np.random.default_rng(0).permutation(value)) < _TELLING_ROWS:
         return False

@@ -103,7 +103,9 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
         terms = sorted(self.terms, key=lambda term: -len(term.factors))
         names = [*(factor.name for term in terms for factor in term.factors), self.target]
         names.sort(key=lambda name: name == self.guided)
-        return [(name, self.last) for name in names if name != self.last]
+        # A hidden gap, which has no text, goes before its ends: if one is given, the other follows.
+        gap = [] if self.text else [(self.target, name) for name in self.names[1:]]
+        return gap + [(name, self.last) for name in names if name != self.last]
 
     @property
     def is_linear(self) -> bool:
@@ -125,8 +127,11 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
     def narrow(self, cells: Cells) -> None:
         rows, (target, *inputs) = cells.present(self.names), self.names
         known = rows & np.all([cells.decided(name) for name in inputs], axis=0)
-        exact = cells.rounded(target, self.value(cells.low))
-        cells.restrict(target, known, exact, exact)
+        value, half = self.value(cells.low), cells.rounding(target)
+        if cells.ties:
+            cells.restrict(target, known, value - half, value + half)
+        else:
+            cells.restrict(target, known, exact := cells.rounded(target, value), exact)
         if self.wraps:
             return self._narrow_around_midnight(cells, rows)
         if not self.is_linear and (given := rows & cells.decided(target) & ~known).any():
@@ -135,8 +140,6 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
                 both = given & (n_open == 2) & ~cells.decided(pair[0]) & ~cells.decided(pair[1])
                 fine, coarse = sorted(pair, key=lambda name: cells.columns[name].coarseness)
                 self._divide(cells, np.flatnonzero(both), fine, coarse)
-        # Short of a tie, which rounds either way. A hidden gap is exact, however coarse its values.
-        half = 0.49 * cells.columns[target].step * (not cells.columns[target].hidden)
         factors = [[_bounds(cells, f) for f in term.factors] for term in self.terms]
         terms = [Interval.product(t.coefficient, own) for t, own in zip(self.terms, factors)]
         total = sum(terms, Interval(-half, half))
@@ -172,8 +175,7 @@ class Formula(msgspec.Struct, tag=True, frozen=True):
             centres = cells.values[coarse].clip(cells.low[coarse], cells.high[coarse])[rows]
             x[coarse] = (centres[:, None] + offsets).ravel()
             x[fine] = cells.rounded(fine, self.solved(fine, x))
-            # Ties in the rounding are no use: the target has to come out as it is.
-            allowed = 0.49 * cells.columns[self.target].step + 1e-12 * np.abs(x[self.target])
+            allowed = cells.rounding(self.target) + 1e-12 * np.abs(x[self.target])
             fits = (np.abs(self.value(x) - x[self.target]) <= allowed).reshape(len(rows), -1)
             for name in (fine, coarse):
                 fits &= cells.allows(name, rows, x[name].reshape(fits.shape))

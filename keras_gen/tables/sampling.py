@@ -1,11 +1,13 @@
 """From drawn numbers to the user's table: people who recur, made-up identifiers, and dtypes."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from keras_gen import checks
 from keras_gen.tables.columns import OTHER, Column
 from keras_gen.tables.conditions import Conditions
 from keras_gen.tables.drawing import Drawer
@@ -13,6 +15,8 @@ from keras_gen.tables.encoding import Arrays
 from keras_gen.tables.identities import Identity
 from keras_gen.tables.made_up import Codes, People
 from keras_gen.tables.schema import Schema, sex_column
+
+_EXCEPTIONS = 0.05  # of a given frame: real rows have a few, and must be of use as conditions
 
 
 class Sampler:
@@ -76,21 +80,18 @@ class Sampler:
         numbers, broken = self.drawer.draw(conditions)
         if not broken.any():
             return numbers
-        row = broken.argmax()
         breaches = self.drawer.rulebook.breaches(self.encoding, numbers)
-        rule = next(rule for rule, _, rows in breaches if rows[row])
+        rule, _, rows = max(breaches, key=lambda breach: breach[2].sum())
+        given = conditions.fixed or conditions.case is not None
+        said = "What is given contradicts" if given else "The other rules contradict"
+        said += f" the rule {rule.text!r}"
         if conditions.labels is not None:
-            subject, cure = (
-                f"Row {conditions.labels[row]} of what is given contradicts",
-                "Leave out such rows",
-            )
-        elif conditions.fixed or conditions.case is not None:
-            subject, cure = "What is given contradicts", "Change it"
-        else:
-            subject, cure = "The other rules contradict", "Change them"
-        raise ValueError(
-            f"{subject} the rule {rule.text!r}. {cure}, or take that rule out of the model's rules."
-        )
+            said += ", or another," * bool((rows != broken).any())
+            said += f" in rows {checks.listing(conditions.labels[broken].unique().tolist())}"
+        if conditions.labels is None or broken.mean() > _EXCEPTIONS:
+            raise ValueError(f"{said}. Change it, or take that rule out of the model's rules.")
+        warnings.warn(f"{said}. Their cells stay as given, and so break it.", stacklevel=2)
+        return numbers
 
     def table(self, numbers: Arrays, conditions: Conditions) -> dict[Any, pd.Series]:
         table = {}
