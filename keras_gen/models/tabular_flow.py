@@ -403,7 +403,7 @@ class TabularFlow(GenerativeModel[TableState]):
         Where the present weights are not clearly better, the best go in for `KeepBest` to take.
         """
         score, best, encoding = loss(), self.progress.best_weights, self.state.encoding
-        if not (best and encoding.numeric and encoding.level_counts):
+        if not (best and encoding.level_counts):
             return score
         present, own = self.categories.get_weights(), set(map(id, self.categories.weights))
         self.categories.set_weights([w for w, v in zip(best, self.weights) if id(v) in own])

@@ -268,7 +268,8 @@ class _Search:
                 )
                 frequent[name] = spikes.any(axis=1) | bool(column.levels)
                 sizes = np.bincount(codes + 1)[codes + 1]
-                wide[name] = frequent[name][codes] & (sizes >= _LEAST_SUPPORT * len(codes))
+                is_key = (self.evidence.x[name] == 0) | bool(column.levels)  # no calls, no minutes
+                wide[name] = is_key & (sizes >= _LEAST_SUPPORT * len(codes))
         for name in frequent:
             column, codes, options = self.columns[name], self.codes[name], []
             values = np.unique(self.evidence.known(name))

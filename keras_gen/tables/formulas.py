@@ -53,9 +53,11 @@ def find_formulas(evidence: Evidence, rng: np.random.Generator) -> list[Formula]
     def awkwardness(rule: Formula) -> tuple:
         """Exact sums go first, and then exact products. The finest target says most."""
         exact, misses = _is_exact(evidence, rule), round(evidence.broken_share(rule), 3)
-        coarseness = evidence.columns[rule.target].step / spread(evidence.x[rule.target])
-        divides = any(f.power < 0 for term in rule.terms for f in term.factors)
-        rank = 2 if divides or not exact else 0 if rule.is_linear else 1
+        steps = [evidence.columns[name].step for name in rule.names]
+        coarseness = steps[0] / spread(evidence.x[rule.target])
+        # A count is exactly its share times the whole too, but there the share is what follows.
+        finest = steps[0] == min(steps) and all(f.power > 0 for f in rule.terms[0].factors)
+        rank = 0 if exact and rule.is_linear else 1 if exact and finest else 2
         return rank, len(rule.names), rule.slack > 0, misses, coarseness, len(rule.text)
 
     kept: list[Formula] = []
