@@ -8,12 +8,12 @@ import numpy as np
 from scipy import stats
 
 from keras_gen.tables.columns import Column
+from keras_gen.tables.dependence import MOST_COLUMNS, MOST_ROWS, clearly_free, misfits, modes
 from keras_gen.tables.formulas import find_formulas
 from keras_gen.tables.holders import MIN_COUNT
 from keras_gen.tables.rule_text import EXCEPTIONS, Evidence, literals, own_zone, quoted
 from keras_gen.tables.rules import PARTS, Formula, date_part
 
-MOST_COLUMNS, MOST_ROWS = 150, 50_000  # the search is quadratic in the columns
 _FORMULA_ROWS = 5000
 _OF_CHANCE = 0.05  # a rule is broken at most this often, relative to shuffled columns
 _FALSE_FINDS = 1e-3  # the chance of any rule in a table of independent columns
@@ -97,11 +97,11 @@ class _Search:
         return key[rows], value[rows]
 
     def determines(self, key: np.ndarray, value: np.ndarray) -> bool:
-        if _misfits(key[:300], value[:300]) > 20:  # most pairs of columns end here
+        if clearly_free(key, value):
             return False
         key, value = self.pairs(key, value)
-        by_chance = _misfits(key, self.rng.permutation(value))
-        return self.holds(_misfits(key, value), by_chance, len(key))
+        by_chance = misfits(key, self.rng.permutation(value))
+        return self.holds(misfits(key, value), by_chance, len(key))
 
     def date_parts(self) -> Iterator[str]:
         for date, column in self.columns.items():
@@ -158,13 +158,9 @@ class _Search:
     def schedules(self) -> Iterator[str]:
         for name, column in self.columns.items():
             for part, counts in cycles(self.evidence, column).items():
-                if (name, part) in self.shown_parts:
-                    continue
-                # A part that is expected so often would have been seen.
-                if (
-                    not counts.all()
-                    and counts[counts > 0].min() * (counts == 0).sum() >= self.enough
-                ):
+                # Parts that are expected so often would have been seen.
+                expected = counts[counts > 0].min() * (counts == 0).sum()
+                if expected >= self.enough and (name, part) not in self.shown_parts:
                     allowed = ", ".join(map(str, np.flatnonzero(counts)))
                     yield f"the {part} of {quoted(name)} is {allowed}"
 
@@ -205,9 +201,8 @@ class _Search:
                 ):
                     continue
                 distinct = codes[np.unique(x[rows], return_index=True)[1]]
-                if len(distinct) - np.bincount(distinct).max(initial=0) >= self.enough / 2 and len(
-                    distinct
-                ) > 2 * len(changes):
+                telling = len(distinct) - np.bincount(distinct).max(initial=0) >= self.enough / 2
+                if telling and len(distinct) > 2 * len(changes):
                     self.link(name, band)
                     yield f"{quoted(band)} is a band of {quoted(name)}"
 
@@ -254,10 +249,8 @@ class _Search:
     def gaps(self) -> Iterator[str]:
         for name in (name for name, column in self.columns.items() if column.has_gaps):
             gaps = np.isnan(self.evidence.x[name])
-            every, keys = (
-                np.ones_like(gaps),
-                [k for k in self.keys if k != name and k not in self.copies],
-            )
+            every = np.ones_like(gaps)
+            keys = [k for k in self.keys if k != name and k not in self.copies]
             options = [(key, self._implied(key, gaps, every, np.inf, 1), None) for key in keys]
             for key, levels, _ in self._covering(options):
                 yield f"{quoted(name)} is missing {self._where(key, levels)}"
@@ -266,49 +259,42 @@ class _Search:
 
     def implications(self) -> Iterator[str]:
         """A value that some levels always come with. A few exceptions may be what matters most."""
-        limit, wide = MIN_COUNT - 1, {}
-        for key in self.keys:
-            codes = self.codes[key]
-            wide[key] = np.bincount(codes + 1)[codes + 1] >= _LEAST_SUPPORT * len(codes)
+        limit, frequent, wide = MIN_COUNT - 1, {}, {}
         for name, column in self.columns.items():
-            codes, options = self.codes[name], []
-            if name in self.copies or not (len(column.levels) > 1 or column.spikes):
-                continue
+            if name not in self.copies and (len(column.levels) > 1 or column.spikes):
+                codes, values = self.codes[name], np.unique(self.evidence.known(name))
+                spikes = np.isclose(
+                    column.from_quantities(values)[:, None], column.spikes, 1e-12, 0
+                )
+                frequent[name] = spikes.any(axis=1) | bool(column.levels)
+                sizes = np.bincount(codes + 1)[codes + 1]
+                is_key = (self.evidence.x[name] == 0) | bool(column.levels)  # no calls, no minutes
+                wide[name] = is_key & (sizes >= _LEAST_SUPPORT * len(codes))
+        for name in frequent:
+            column, codes, options = self.columns[name], self.codes[name], []
             values = np.unique(self.evidence.known(name))
-            for key in self.keys:
-                if self.is_linked(key, name) or key in self.copies:
-                    continue
-                for code in _steady_values(self.codes[key], codes, limit, self.enough):
-                    if (
-                        column.levels
-                        or np.isclose(
-                            column.from_quantities(values[code]), column.spikes, 1e-12, 0
-                        ).any()
-                    ):
-                        options.append(
-                            (
-                                key,
-                                self._implied(key, codes == code, codes >= 0, limit, 3, wide[key]),
-                                code,
-                            )
-                        )
+            for key in (key for key in frequent if not self.is_linked(key, name)):
+                steady = _steady_values(self.codes[key], codes, limit, self.enough)
+                steady = steady[frequent[name][steady]]
+                if len(steady) and self._comparable(name, key) and self._order(name, key):
+                    continue  # "hits <= tries" says that there are none without a try
+                for code in steady:
+                    levels = self._implied(key, codes == code, codes >= 0, limit, 3, wide[key])
+                    options.append((key, levels, code))
             for key, levels, code in self._covering(options):
                 value = literals(column, [values[code]])
                 yield f"{quoted(name)} is {value} {self._where(key, levels)}"
 
+    def _comparable(self, *names: Any) -> bool:
+        columns = [self.columns[name] for name in names]
+        kinds = {column.kind for column in columns}
+        measures = all(not c.is_label and len(c.levels) not in (1, 2) for c in columns)
+        return measures and (len(kinds) == 1 or kinds == {"number", "integer"})
+
     def orders(self) -> Iterator[str]:
-        names = [
-            name
-            for name, column in self.columns.items()
-            if not column.is_label and len(column.levels) not in (1, 2)
-        ]
-        found = {}
-        for low, high in itertools.permutations(names, 2):
-            kinds = {self.columns[name].kind for name in (low, high)}
-            if (len(kinds) == 1 or kinds == {"number", "integer"}) and (
-                sign := self._order(low, high)
-            ):
-                found[low, high] = sign
+        names = list(self.columns)
+        pairs = (pair for pair in itertools.permutations(names, 2) if self._comparable(*pair))
+        found = {pair: sign for pair in pairs if (sign := self._order(*pair))}
         for (low, high), sign in found.items():
             chained = any(
                 (low, n) in found
@@ -326,10 +312,8 @@ class _Search:
             return ""
         rows = ~np.isnan(a + b) & self.evidence.holders.once(a, b)
         a, b = a[rows], b[rows]
-        gaps, by_chance = (
-            b - a,
-            (len(a) - np.searchsorted(np.sort(a), b, "right")).sum() / max(len(a), 1),
-        )
+        gaps = b - a
+        by_chance = (len(a) - np.searchsorted(np.sort(a), b, "right")).sum() / max(len(a), 1)
         misses = -gaps[gaps < 0]
         if by_chance < 0.05 * len(a) or not self.holds(len(misses), by_chance, len(a)):
             return ""
@@ -337,12 +321,14 @@ class _Search:
         inside = (gaps >= 0) & (b != 0)
         if len(misses) and (inside & (gaps <= np.median(misses))).sum() < _SHARP_EDGE * len(misses):
             return ""
-        step = max(self.columns[low].step, self.columns[high].step)
-        return (
-            "<"
-            if not (gaps == 0).any() and (np.abs(gaps - step) < step / 2).sum() >= self.enough
-            else "<="
-        )
+        # An age is below a weight by accident: it has another unit, and never comes up against it.
+        one, other = self.columns[low], self.columns[high]
+        alike = one.kind in ("date", "time") or one.decimals == other.decimals
+        if not alike and (inside & (gaps <= 0.05 * np.abs(b))).mean() < _LEAST_SUPPORT:
+            return ""
+        step = max(one.step, other.step)
+        strict = not (gaps == 0).any() and (np.abs(gaps - step) < step / 2).sum() >= self.enough
+        return "<" if strict else "<="
 
 
 def cycles(evidence: Evidence, column: Column) -> dict[str, np.ndarray]:
@@ -366,24 +352,7 @@ def _codes(x: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(x), -1, np.unique(x, return_inverse=True)[1])
 
 
-def _modes(key: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each key that occurs: its rows, its most frequent value, and the rows with that."""
-    rows, width = (key >= 0) & (value >= 0), value.max(initial=0) + 1
-    pairs, counts = np.unique(key[rows] * width + value[rows], return_counts=True)
-    if not len(pairs):
-        return pairs, pairs, pairs
-    starts = np.flatnonzero(np.diff(pairs // width, prepend=-1))
-    best = np.maximum.reduceat(counts * width + pairs % width, starts)
-    return np.add.reduceat(counts, starts), best % width, best // width
-
-
-def _misfits(key: np.ndarray, value: np.ndarray) -> int:
-    sizes, _, agreeing = _modes(key, value)
-    return (sizes - agreeing).sum()
-
-
 def _steady_values(key: np.ndarray, value: np.ndarray, limit: int, least: float) -> np.ndarray:
-    sizes, modes, agreeing = _modes(key, value)
-    return np.unique(
-        modes[(sizes - agreeing <= np.minimum(limit, EXCEPTIONS * sizes)) & (sizes >= least / 2)]
-    )
+    sizes, values, agreeing = modes(key, value)
+    steady = sizes - agreeing <= np.minimum(limit, EXCEPTIONS * sizes)
+    return np.unique(values[steady & (sizes >= least / 2)])

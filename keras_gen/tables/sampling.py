@@ -1,32 +1,30 @@
 """From drawn numbers to the user's table: people who recur, made-up identifiers, and dtypes."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from keras_gen import checks
 from keras_gen.tables.columns import OTHER, Column
 from keras_gen.tables.conditions import Conditions
 from keras_gen.tables.drawing import Drawer
 from keras_gen.tables.encoding import Arrays
-from keras_gen.tables.identifiers import Identity
+from keras_gen.tables.identities import Identity
 from keras_gen.tables.made_up import Codes, People
 from keras_gen.tables.schema import Schema, sex_column
 
-_CONTRADICTED = 0.05  # of the rows: real rows that are given may hold a few exceptions
+_EXCEPTIONS = 0.05  # of a given frame: real rows have a few, and must be of use as conditions
 
 
 class Sampler:
     """Draws the parts of one sample. No made-up key appears in two of them."""
 
     def __init__(self, drawer: Drawer, schema: Schema) -> None:
-        self.drawer, self.schema, self.encoding, self.rng = (
-            drawer,
-            schema,
-            drawer.encoding,
-            drawer.rng,
-        )
+        self.drawer, self.schema = drawer, schema
+        self.encoding, self.rng = drawer.encoding, drawer.rng
         self.makers = [People(identity.identifiers, self.rng) for identity in schema.identities]
         self.stand_ins = {
             c.name: Codes(c.stand_in, self.rng) for c in self.encoding.visible if c.stand_in
@@ -52,11 +50,8 @@ class Sampler:
         """Who has each row. In a sample smaller than the table, each has fewer."""
         if not identity.sizes:
             return np.arange(n_rows)
-        shares, seen = (
-            np.array(identity.sizes) / sum(identity.sizes),
-            min(n_sample / self.schema.n_rows, 1),
-        )
-        sizes = np.zeros(0, int)
+        shares = np.array(identity.sizes) / sum(identity.sizes)
+        seen, sizes = min(n_sample / self.schema.n_rows, 1), np.zeros(0, int)
         while sizes.sum() < n_rows:
             more = self.rng.binomial(
                 1 + self.rng.choice(len(shares), sum(identity.sizes), p=shares), seen
@@ -83,14 +78,19 @@ class Sampler:
 
     def _drawn(self, conditions: Conditions) -> Arrays:
         numbers, broken = self.drawer.draw(conditions)
-        if broken.mean() > _CONTRADICTED:
-            breaches = self.drawer.rulebook.breaches(self.encoding, numbers)
-            rule = max(breaches, key=lambda breach: breach[2].sum())[0]
-            given = conditions.fixed or conditions.case is not None
-            raise ValueError(
-                f"{'What is given contradicts' if given else 'The other rules contradict'} the "
-                f"rule {rule.text!r}. Change it, or take that rule out of the model's rules."
-            )
+        if not broken.any():
+            return numbers
+        breaches = self.drawer.rulebook.breaches(self.encoding, numbers)
+        rule, _, rows = max(breaches, key=lambda breach: breach[2].sum())
+        given = conditions.fixed or conditions.case is not None
+        said = "What is given contradicts" if given else "The other rules contradict"
+        said += f" the rule {rule.text!r}"
+        if conditions.labels is not None:
+            said += ", or another," * bool((rows != broken).any())
+            said += f" in rows {checks.listing(conditions.labels[broken].unique().tolist())}"
+        if conditions.labels is None or broken.mean() > _EXCEPTIONS:
+            raise ValueError(f"{said}. Change it, or take that rule out of the model's rules.")
+        warnings.warn(f"{said}. Their cells stay as given, and so break it.", stacklevel=2)
         return numbers
 
     def table(self, numbers: Arrays, conditions: Conditions) -> dict[Any, pd.Series]:
