@@ -150,6 +150,7 @@ def test_a_file_trains_like_its_array(suffix, tmp_path):
     flow = kg.FlowMatching(seed=0)
     flow.fit(tmp_path / f"x{suffix}", **zoo.QUICK)
     np.testing.assert_array_equal(flow.sample(5, seed=0), zoo.trained("flow").sample(5, seed=0))
+    assert flow.columns == (["a", "b"] if suffix == ".parquet" else None)
 
 
 @once

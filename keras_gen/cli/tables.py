@@ -95,9 +95,8 @@ def _point_parts(flow: Any, n: int, seed: int | None) -> Iterator[pd.DataFrame]:
     rng = np.random.default_rng(seed)
     for start in range(0, n, _PART_ROWS):
         points = flow.sample(min(_PART_ROWS, n - start), seed=rng)
-        yield pd.DataFrame(points.reshape(len(points), -1)).rename(
-            columns=lambda i: f"column_{i + 1}"
-        )
+        names = flow.columns or [f"column_{i + 1}" for i in range(points[0].size)]
+        yield pd.DataFrame(points.reshape(len(points), -1), columns=names)
 
 
 def impute(args: Namespace) -> None:

@@ -16,7 +16,7 @@ from keras_gen.flows.matching import FlowMatcher
 from keras_gen.flows.observations import Observations, by_name, column_names
 from keras_gen.flows.scaling import Scaler
 from keras_gen.flows.support import Support
-from keras_gen.io.large import as_array
+from keras_gen.io.large import as_array, is_parquet, parquet_parts
 from keras_gen.training.batches import Batch
 from keras_gen.training.rows import RowDataset
 
@@ -88,7 +88,8 @@ class CouplingDataset(RowDataset):
         sample_weight: Any = None,
         **kwargs: Any,
     ) -> None:
-        self.columns, x = column_names(x), as_array(x)
+        self.columns = column_names(next(parquet_parts(x), None) if is_parquet(x) else x)
+        x = as_array(x)
         self.condition = None if condition is None else Observations.read(condition).as_numpy()
         self.x_0 = None if x_0 is None else checks.numeric("x_0", by_name("x_0", x_0, self.columns))
         self.x = checks.numeric("x", x)
