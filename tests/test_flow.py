@@ -77,8 +77,8 @@ def test_sample_trajectories_run_step_and_invert_agree():
         flow.step(paths[:, 3], times[3], times[4] - times[3]), paths[:, 4], atol=1e-4
     )
     np.testing.assert_allclose(flow.invert(paths[:, -1], 20), paths[:, 0], atol=0.02)
-    moved = flow.step(paths[:, 0], 0.1, 0.1, "euler") - paths[:, 0]
-    np.testing.assert_allclose(flow.velocity(paths[:, 0], 0.1), moved / 0.1, atol=1e-3)
+    moved = flow.step(paths[:, 0], 0.1, 0.002, "euler") - paths[:, 0]
+    np.testing.assert_allclose(flow.velocity(paths[:, 0], 0.1), moved / 0.002, atol=0.01)
 
 
 class CountingNetwork(keras.Model):

@@ -141,7 +141,7 @@ def test_conditional_samples_and_densities_match_the_closed_form():
     )
     free, guided = (flow.sample(4000, seed=0, condition=[150], guidance=w) for w in (0, 3))
     assert (free.mean(), free.std()) == pytest.approx((0, 1), abs=0.08)
-    assert guided.mean() > 1.2
+    assert guided.mean() == pytest.approx(1.125, abs=0.1)  # of the prior times the likelihood cubed
 
 
 @functools.cache

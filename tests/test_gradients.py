@@ -80,5 +80,6 @@ def test_the_exported_sampler_gives_the_same_samples(tmp_path):
         import tensorflow as tf
 
         flow.export(tmp_path / "sampler", verbose=False, steps=2)
-        served = tf.saved_model.load(tmp_path / "sampler").serve(*inputs)
+        loaded = tf.saved_model.load(tmp_path / "sampler")  # it owns the weights
+        served = loaded.serve(*inputs)
     np.testing.assert_allclose(served, flow.sample(5, 2, seed=0, condition=OBSERVED[0]), 1e-3, 1e-3)

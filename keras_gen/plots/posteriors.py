@@ -52,7 +52,7 @@ def pairs(
             continue
         for colour, x in sets.items():
             if row == column:
-                axis.hist(x[:, row], 50, tuple(limits[row]), density=True, color=colour)
+                axis.hist(x[:, row], 50, range=tuple(limits[row]), density=True, color=colour)
             else:
                 points = x[:_MOST_POINTS, [column, row]].T
                 axis.scatter(*points, s=3, color=colour, alpha=0.4, linewidths=0)
