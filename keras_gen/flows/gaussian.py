@@ -27,8 +27,8 @@ class Gaussian:
     def _parts(self) -> tuple[Array, Array, Array]:
         """The mean, the log of the scale, and the mixing."""
         xp, size, p = library(self.parameters), self.size, self.parameters
-        rows = [p[..., size * (2 + row) : size * (3 + row)] for row in range(size)]
-        mixing = xp.stack(rows, axis=-2) * like(p, np.tri(size, k=-1))[0]
+        mixing = xp.reshape(p[..., 2 * size :], (-1, *p.shape[1:-1], size, size))
+        mixing = mixing * like(p, np.tri(size, k=-1))[0]
         return p[..., :size], xp.clip(p[..., size : 2 * size], *LOG_SCALES), mixing
 
     def encode(self, x: Array) -> tuple[Array, Array]:

@@ -62,7 +62,7 @@ GAUSSIAN_STEPS, GAUSSIAN_LEARNING_RATE = 2, 0.01  # times as many
 GAUSSIAN_WEIGHT = 0.25  # of its likelihood in the loss; more, and modes are learned late
 # Nats for each squared weight, shared among all rows. So it fades as they grow in number, and it
 # holds back only the weights that the likelihood does not need.
-ENCODER_PRIOR, FIELD_PRIOR = 40.0, 10.0
+ENCODER_PRIOR, FIELD_PRIOR = 20.0, 2.0
 FRESH_ROWS = 100_000  # what a simulator counts as: with no penalty at all, weights grow wild
 FRESH_STEPS = 6000  # in place of those by the number of rows
 REGRESSION_ROWS, TEMPERING_ROWS = 10_000, 1000  # at most; more would change little
