@@ -5,9 +5,7 @@ An interrupted run goes on from its last epoch when it is started again.
 
 import argparse
 import functools
-import multiprocessing
-import os
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -20,27 +18,25 @@ from keras_gen.training.batches import Batch
 
 import keras  # isort: skip
 
-STEPS, EPOCH, BATCH_SIZE = 73_728, 1024, 256
+STEPS, EPOCH, BATCH_SIZE = 20_480, 1024, 256
 LEARNING_RATE, WARM_UP, WEIGHT_DECAY = 0.003, 0.02, 0.02
-WORKERS = int(np.clip((os.cpu_count() or 1) - 2, 1, 12))  # that simulate, with 0.5 GB each
-
-
-def _block(dataset: SimulatedDataset, block: int) -> list[Batch]:
-    size = dataset.batches_per_draw
-    return [dataset.batch(block * size + place) for place in range(size)]
 
 
 class Prefetched(SimulatedDataset):
-    """Simulates the next batches in other processes, while the present ones are trained on."""
+    """Simulates the next batches in a second thread, while the present ones are trained on."""
 
-    def __init__(self, pool: Executor, *arguments: int) -> None:
+    def __init__(self, *arguments: int) -> None:
         super().__init__(*arguments)
-        start = functools.partial(pool.submit, _block, SimulatedDataset(*arguments))
-        self.start = functools.lru_cache(WORKERS + 2)(start)
+        self.plain, self.pool = SimulatedDataset(*arguments), ThreadPoolExecutor(1)
+        self.start = functools.lru_cache(2)(lambda block: self.pool.submit(self._block, block))
+
+    def _block(self, block: int) -> list[Batch]:
+        size = self.batches_per_draw
+        return [self.plain.batch(block * size + place) for place in range(size)]
 
     def batch(self, step: int) -> Batch:
         block, place = divmod(step, self.batches_per_draw)
-        return [self.start(block + ahead) for ahead in range(WORKERS + 1)][0].result()[place]
+        return [self.start(block), self.start(block + 1)][0].result()[place]
 
 
 def pretrain(steps: int, seed: int, backup: Path) -> kg.WaveNet:
@@ -52,13 +48,12 @@ def pretrain(steps: int, seed: int, backup: Path) -> kg.WaveNet:
         0.0, steps - warm_up, warmup_target=LEARNING_RATE, warmup_steps=warm_up
     )
     model.compile(keras.optimizers.AdamW(rate, WEIGHT_DECAY, beta_2=0.99, global_clipnorm=1.0))
-    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as pool:
-        model.fit(
-            Prefetched(pool, model.network.reach, BATCH_SIZE, length, seed),
-            epochs=steps // length,
-            callbacks=[keras.callbacks.BackupAndRestore(str(backup))],
-            verbose=2,
-        )
+    model.fit(
+        Prefetched(model.network.reach, BATCH_SIZE, length, seed),
+        epochs=steps // length,
+        callbacks=[keras.callbacks.BackupAndRestore(str(backup))],
+        verbose=2,
+    )
     return model
 
 
