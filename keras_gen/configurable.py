@@ -1,13 +1,12 @@
 """Choices that users can extend: paths, couplings, bases, solvers and heads."""
 
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import keras
 
 from keras_gen import checks
 
-Choice = TypeVar("Choice")
 register = keras.saving.register_keras_serializable("keras_gen")
 
 
@@ -22,7 +21,7 @@ class Configurable:
         return cls(**config)
 
 
-def resolve(what: str, choice: Any, named: Mapping[str, Any], kind: type[Choice]) -> Choice:
+def resolve[Choice](what: str, choice: Any, named: Mapping[str, Any], kind: type[Choice]) -> Choice:
     """The object that `choice` is, or that it names: here, or in Keras' registry."""
     if isinstance(choice, kind):
         return choice

@@ -11,16 +11,12 @@ import numpy as np
 from keras_gen.backend.devices import NAME, on_cpu, one_thread_per_operation, thread_count
 
 _SMALL_TILE = 64
-_NUMBERS_PER_TILE = {
-    "jax": 512 * 64,
-    "tensorflow": 1280 * 64,
-    "torch": 1280 * 64,
-}  # calls cost more
+_NUMBERS_PER_TILE = 64 * (512 if NAME == "jax" else 1280)  # a call costs more on the others
 
 
 def tile_size(n_rows: int, row_width: int = 64) -> int:
     """Rows per tile, where a row takes about `row_width` numbers inside the network."""
-    numbers = _NUMBERS_PER_TILE[NAME] if on_cpu() else 2**23
+    numbers = _NUMBERS_PER_TILE if on_cpu() else 2**23
     large = max(numbers // row_width, 256 if row_width <= 1024 else _SMALL_TILE)
     return _SMALL_TILE if n_rows <= _SMALL_TILE else large
 

@@ -18,6 +18,12 @@ class Distance(NamedTuple):
     Attributes:
         value: Between real rows and samples.
         floor: Between two parts of the real rows, of the same size.
+
+    Example:
+        >>> real, other = np.random.default_rng(0).normal(size=(2, 400, 2))
+        >>> value, floor = kg.wasserstein(real, other + 1)
+        >>> value > 2 * floor
+        True
     """
 
     value: float

@@ -58,6 +58,9 @@ class Quality:
         rules: A `RuleCheck` for each rule found in the real rows.
         leaks: A `Leak` for each column that holds real identifiers, rare values or extremes.
         examples: Five synthetic rows without what they leak; none if rows are copied.
+        features: How rows became the numbers that were compared.
+        real: Those numbers, for the real rows.
+        synthetic: Likewise.
 
     Example:
         >>> x = np.random.default_rng(0).normal(size=600)
@@ -269,7 +272,7 @@ def evaluate(
 
     filled = features.filled(np.concatenate([held, synthetic])).T
     distances = {
-        name: measures.column_distance(*np.split(x, [len(held)]), name in features.levels)
+        name: measures.column_distance(x[: len(held)], x[len(held) :], name in features.levels)
         for name, x in zip(kinds, filled)
     }
     c2st = features.accuracy(held, synthetic, people and people[:2])

@@ -97,7 +97,7 @@ def associations(matrix: np.ndarray, reference: np.ndarray, categorical: np.ndar
         codes.append(np.unique(np.searchsorted(cuts, values), return_inverse=True)[1])
     result, n = np.eye(len(codes)), len(matrix)
     for i, j in zip(*np.triu_indices(len(codes), 1)):
-        rows, columns = codes[i].max() + 1, codes[j].max() + 1
+        rows, columns = int(codes[i].max()) + 1, int(codes[j].max()) + 1
         counts = np.bincount(codes[i] * columns + codes[j], minlength=rows * columns).reshape(
             rows, columns
         )

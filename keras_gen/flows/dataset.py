@@ -165,8 +165,9 @@ class CouplingDataset(RowDataset):
         return self.pairing.encode(self.x_0[rows])
 
     def _encoded(self, rows: np.ndarray) -> Inputs:
-        chosen = [None if part is None else part[rows] for part in (self.condition, self.codes)]
-        return self.pairing.conditions.encode(*chosen)
+        condition = None if self.condition is None else self.condition[rows]
+        codes = None if self.codes is None else self.codes[rows]
+        return self.pairing.conditions.encode(condition, codes)
 
     def _conditions(self, rng: np.random.Generator, rows: np.ndarray) -> Inputs:
         if not (conditions := self.pairing.conditions).width:

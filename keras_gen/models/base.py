@@ -14,7 +14,7 @@ from keras import ops
 from keras_gen import checks
 from keras_gen.backend import devices, fusion
 from keras_gen.backend.compiling import Function, Tensor, compiled, to_numpy
-from keras_gen.models.stateful import State, StatefulModel
+from keras_gen.models.stateful import StatefulModel
 from keras_gen.training.batches import Feed, SeededDataset
 from keras_gen.training.callbacks import Guard, KeepBest, needs_every_batch, sets_learning_rate
 from keras_gen.training.plan import Job, Plan
@@ -31,7 +31,7 @@ class _Mean(keras.Loss):
         return y_pred
 
 
-class GenerativeModel(StatefulModel[State]):
+class GenerativeModel[State](StatefulModel[State]):
     """A `keras.Model` that trains on plain data, with defaults of its own.
 
     A subclass sets `state_type`, and implements `adapt`, `build`, `call`, `compute_loss` and

@@ -66,11 +66,7 @@ ENCODER_PRIOR, FIELD_PRIOR = 20.0, 2.0
 FRESH_ROWS = 100_000  # what a simulator counts as: with no penalty at all, weights grow wild
 FRESH_STEPS = 6000  # in place of those by the number of rows
 REGRESSION_ROWS, TEMPERING_ROWS = 10_000, 1000  # at most; more would change little
-MODE_FREQUENCIES = (
-    2.0,
-    4.0,
-    8.0,
-)  # along each axis; without them, a second mode may never be found
+MODE_FREQUENCIES = (2.0, 4.0, 8.0)  # along each axis; without them a second mode may be missed
 MOST_ERROR = 8.0  # in spreads: the flow is not taught by rows that its Gaussian misses by more
 # Training
 BATCH_SIZE, CONV_BATCH_SIZE = 512, 64  # an image costs many times what a point does
@@ -427,13 +423,9 @@ class FlowMatching(GenerativeModel[FlowState]):
             features, gaussian = self._split(self.encoder(inputs, training=training))
         if "x" in inputs:
             return self._velocity(inputs["x"], t, features, training)
-        path, x_0, x_1, noise = (
-            self.probability_path,
-            inputs["x_0"],
-            inputs["x_1"],
-            inputs.get("noise"),
-        )
-        if not gaussian:
+        path, noise = self.probability_path, inputs.get("noise")
+        x_0, x_1 = inputs["x_0"], inputs["x_1"]
+        if gaussian is None:
             return self._velocity(path.interpolate(x_0, x_1, t, noise), t, features, training)
         z, slopes = gaussian.encode(flat(x_1))
         log_prob = gaussian_log_prob(z) + ops.sum(slopes, axis=1)
@@ -479,6 +471,7 @@ class FlowMatching(GenerativeModel[FlowState]):
 
     def batches(self, x: Any, batch_size: int | None = None, **keywords: Any) -> Any:
         data, state = self.prepare(x, **keywords), self.state
+        batch_size = batch_size or (data.batch_size if data is x else self._batch_size)
         if isinstance(data, JumpDataset) != bool(state.jumps):
             raise ValueError(
                 "A distilled flow cannot learn from data. Fit its teacher, then distill."
@@ -494,12 +487,11 @@ class FlowMatching(GenerativeModel[FlowState]):
             raise ValueError(
                 f"This flow models examples of shape {state.shape}; got {data.x.shape[1:]}."
             )
-        return data.replace(
-            batch_size=batch_size or (data.batch_size if data.given else self._batch_size)
-        )
+        return data.replace(batch_size=batch_size)
 
     def plan(self, job: Job) -> Plan:
-        state, rows = self.state, self.batches(job.data, job.batch_size)
+        batch_size = job.batch_size or (None if job.data.given else self._batch_size)
+        state, rows = self.state, self.batches(job.data, batch_size)
         if state.jumps:
             return Plan(rows, STUDENT_STEPS, STUDENT_LEARNING_RATE)
         state.support.require("x", representative_rows(rows.x), STRAY_SHARE)
@@ -681,7 +673,8 @@ class FlowMatching(GenerativeModel[FlowState]):
             `(n, *shape)`: the points from which `run` reaches `x`.
 
         Example:
-            >>> np.allclose(flow.run(flow.invert(x[:3]))[:, -1], x[:3], atol=0.1)
+            >>> starts = flow.invert(x[:3], steps=50)
+            >>> np.allclose(flow.run(starts, steps=50)[:, -1], x[:3], atol=0.01)
             True
         """
         self._require_field("cannot run backward")
@@ -885,7 +878,7 @@ class FlowMatching(GenerativeModel[FlowState]):
         units = state.n_units if self.network == "conv" else max(state.n_units, STUDENT_UNITS)
         student.restart(dataclasses.replace(state, n_units=units, jumps=jumps.tolist()))
         student.ensure_built()
-        if self.encoder:
+        if self.encoder and student.encoder:
             student.encoder.set_weights(self.encoder.get_weights())
         size = batch_size or student._batch_size
         student.fit(JumpDataset(states, jumps, features, size, student.seed), **fit_arguments)
@@ -936,9 +929,10 @@ class FlowMatching(GenerativeModel[FlowState]):
 
     def _encode(self, inputs: Inputs) -> np.ndarray:
         names, n_rows = sorted(inputs), len(inputs["condition"])
+        encoder: keras.Layer = self.encoder
 
         def make() -> Any:
-            return compiled(lambda *tensors: self.encoder(dict(zip(names, tensors))), self)
+            return compiled(lambda *tensors: encoder(dict(zip(names, tensors))), self)
 
         encode, row_size = self.cached("encode", make), sum(x[0].size for x in inputs.values())
         size = 1 if n_rows == 1 else int(np.clip(_CHUNK_VALUES // 8 // row_size, 1, 256))

@@ -11,7 +11,6 @@ import pandas as pd
 
 from keras_gen import checks
 from keras_gen.models.base import GenerativeModel
-from keras_gen.models.stateful import State
 from keras_gen.seeds import Seed, generator
 from keras_gen.series import borrowing, sales
 from keras_gen.series.forecast import Forecast
@@ -26,7 +25,7 @@ def panel_of(data: Any, **keywords: Any) -> Panel:
     return as_panel(data.panel if isinstance(data, WindowDataset) else data, **keywords)
 
 
-class Forecaster(GenerativeModel[State]):
+class Forecaster[State](GenerativeModel[State]):
     """The base class of `WaveNet` and `CausalConvAR`, and of your own model of time series.
 
     Every method that takes series also takes the keywords that describe them, as `kg.forecast`

@@ -7,7 +7,7 @@ import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -18,8 +18,6 @@ from keras_gen.backend.forks import claim_backend
 from keras_gen.io.writing import atomic
 from keras_gen.seeds import resolve_seed
 from keras_gen.training import allowlist, saving
-
-State = TypeVar("State")
 
 
 @dataclass
@@ -38,7 +36,7 @@ class _WeightsInMemory(io.BytesIO):
         return "memory.weights.h5"
 
 
-class StatefulModel(keras.Model, Generic[State]):
+class StatefulModel[State](keras.Model):
     """`state` is a frozen dataclass of type `state_type`: what `adapt` learned from the data.
 
     A subclass keeps each argument of its constructor as an attribute of the same name.

@@ -68,7 +68,7 @@ def pairs(
 
 
 def _columns(what: str, values: Any, names: list[str]) -> np.ndarray:
-    labels = getattr(values, "columns", getattr(values, "index", None))
+    labels = getattr(values, "columns", getattr(values, "index", ()))
     if names and hasattr(values, "loc") and set(names) <= set(labels):
         values = values[names]
     array = checks.finite_rows(what, np.atleast_1d(values))
@@ -88,7 +88,7 @@ def calibration(ranks: np.ndarray, truth: np.ndarray, intervals: np.ndarray, nam
     for index, name in enumerate(names[:size]):
         top, middle, bottom = axes[index::size]
         top.axhspan(*binom.interval(0.99, n, 1 / bins), color="0.85")
-        top.hist(ranks[:, index], bins, (0, 1), histtype="step", color=MODEL, linewidth=1.5)
+        top.hist(ranks[:, index], bins, range=(0, 1), histtype="step", color=MODEL, linewidth=1.5)
         top.set(title=name, xlabel="rank of the true value", ylabel="simulations")
         covered = (np.abs(ranks[:, index, None] - 0.5) <= levels / 2).mean(axis=0)
         band = np.array(binom.interval(0.99, n, levels)) / n

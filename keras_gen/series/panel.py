@@ -5,7 +5,7 @@ import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,6 @@ from keras_gen.io.large import joined
 from keras_gen.series.roles import listed
 from keras_gen.series.spacing import Spacing
 
-T = TypeVar("T")
 MOST_FAULTY = 0.2  # of the series; a fault in more of them lies in the request, and stops it
 _NONE = np.zeros(0)
 
@@ -251,7 +250,7 @@ class Panel:
 
     # Dates
 
-    def by_span(self, work: Callable[[Series], T]) -> list[T]:
+    def by_span[T](self, work: Callable[[Series], T]) -> list[T]:
         """`work` for each series, done once for all that have the same dates."""
         keys = [(one.first_date, one.start, len(one.values)) for one in self.series]
         results = {key: work(series) for key, series in dict(zip(keys, self.series)).items()}

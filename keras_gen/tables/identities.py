@@ -55,11 +55,11 @@ class Group:
 
     @property
     def n_repeats(self) -> int:
-        return (self.codes >= 0).sum() - self.count
+        return int((self.codes >= 0).sum()) - self.count
 
     @property
     def repeats(self) -> bool:
-        return self.count < NEARLY_ALL * (self.codes >= 0).sum()
+        return self.count < NEARLY_ALL * (self.count + self.n_repeats)
 
 
 def holder_codes(keys: pd.DataFrame) -> np.ndarray:

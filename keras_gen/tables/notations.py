@@ -67,7 +67,7 @@ def time_notation(known: pd.Series, declared: bool = False) -> str:
     if headers.says(known.name, _TIME_WORDS):
         telling = hours >= 4 and endings >= 3 and len(x) >= _TELLING_VALUES
     else:
-        telling = hours >= 6 and endings >= 10 and (x >= 100).sum() >= 2 * _TELLING_VALUES
+        telling = hours >= 6 and endings >= 10 and int((x >= 100).sum()) >= 2 * _TELLING_VALUES
     return "HHMM" if declared or telling else ""
 
 

@@ -1,7 +1,7 @@
 """Batches of random rows, and the rows that are held out from them."""
 
 import math
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,10 +57,8 @@ class RowDataset(SeededDataset):
         if weights is not None:
             # No other row could stand in for a heavy one. Light ones take over each other's weight.
             light = weights <= _HEAVY * weights.mean()
-            order, n_held = (
-                order[np.argsort(~light[order], kind="stable")],
-                min(n_held, light.sum() - 1),
-            )
+            order = order[np.argsort(~light[order], kind="stable")]
+            n_held = min(n_held, int(light.sum()) - 1)
             weights[light] *= weights[light].sum() / weights[order[n_held : light.sum()]].sum()
         kept, held = (self._only(np.sort(p), weights) for p in (order[n_held:], order[:n_held]))
         return kept, held.for_validation()
@@ -71,10 +69,7 @@ class RowDataset(SeededDataset):
         return self.replace(n_rows=len(places), rows=rows, totals=totals)
 
 
-Rows = TypeVar("Rows", bound=RowDataset)
-
-
-def hold_out(
+def hold_out[Rows: RowDataset](
     rows: Rows, validation: Rows | None, validation_split: float, could_memorise: bool
 ) -> tuple[Rows, Rows | None, Rows | None]:
     """The rows to train on, those that Keras validates on, and those that pick the best epoch."""

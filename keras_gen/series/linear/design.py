@@ -101,7 +101,7 @@ def _bic_in_user_units(design: Design, panel: Panel) -> float:
 def with_best_order(design: Design, panel: Panel, criterion: str, given_limit: bool) -> Design:
     """`design.order` is the largest to try. Our own limit shrinks where gaps leave few rows."""
     while True:
-        n_rows = sum((~np.isnan(block).any(axis=0)).sum() for _, block in design.blocks(panel))
+        n_rows = sum(int((~np.isnan(block).any(axis=0)).sum()) for _, block in design.blocks(panel))
         if given_limit or design.order == 1 or n_rows > 2 * design.n_regressors:
             break
         design = dataclasses.replace(design, order=design.order // 2)

@@ -109,11 +109,11 @@ class SimulatedDataset(SeededDataset):
         def log_uniform(low: float, high: float) -> int:
             return round(np.exp(rng.uniform(np.log(low), np.log(high))))
 
-        season = rng.choice(list(_SEASONS), p=[share for share, *_ in _SEASONS.values()])
+        season = int(rng.choice(list(_SEASONS), p=[share for share, *_ in _SEASONS.values()]))
         history = log_uniform(*((60, CONTEXT) if rng.random() < 0.1 else _SEASONS[season][1:]))
         days = 0  # in a week of opening hours
         if not season:
-            season = rng.choice(_OTHER_SEASONS)
+            season = int(rng.choice(_OTHER_SEASONS))
             history = min(max(history, season * log_uniform(1, 6)), CONTEXT)
             days = int(rng.integers(5, 8)) * (5 < season <= 30 and rng.random() < 0.5)
             history = min(history * max(days // 2, 1), CONTEXT)
