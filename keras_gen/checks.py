@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 MAX_COLUMNS = 2_000
+MAX_CONDITION_VALUES = 100_000
 MAX_CATEGORIES = 1_000
 MAX_ORDER = 2_000
 MAX_HORIZON = 1_000_000
@@ -51,6 +52,11 @@ def listing(items: Collection[Any], most: int = 50) -> str:
 def plain(value: Any) -> Any:
     """A NumPy scalar as its Python value; anything else unchanged."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+def distinct_columns(names: Any) -> None:
+    if names.has_duplicates:
+        raise ValueError(f"Two columns are named {names[names.duplicated()][0]!r}.")
 
 
 def result_size(*shape: int) -> None:

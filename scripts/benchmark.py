@@ -42,6 +42,7 @@ CHECKS = {
     "singles_check": ("check", "single", ["chronos", "auto_ets"]),
 }
 STUDIES = (
+    "summary_networks",
     "beyond_the_dinosaur",
     "tails_and_dimensions",
     "path_energy",

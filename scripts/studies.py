@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import protocols
+from exact_posteriors import SUMMARISED, errors_of
 from measuring import timed
 from ours import founding_flow
 from scipy import stats
@@ -22,6 +23,16 @@ DOZEN += "slant_up slant_down wide_lines"
 def _fitted(model: Any, data: Any) -> Any:
     model.fit(data, verbose=0)
     return model
+
+
+def summary_networks(folder: str, seed: int) -> Result:
+    """Quantiles of the errors of widths and means, over 100 observations."""
+    results = {}
+    for summary, (simulate, _) in SUMMARISED.items():
+        flow = _fitted(kg.FlowMatching(summary=summary, seed=seed), simulate)
+        for what, errors in zip(("width", "mean"), errors_of(flow, summary, 100)):
+            results |= {f"{summary} {what} {q}": np.quantile(errors, q) for q in (0.5, 0.95, 1)}
+    return results
 
 
 def beyond_the_dinosaur(folder: str, seed: int) -> Result:

@@ -90,6 +90,15 @@ def test_a_functional_model_of_the_layers_trains_and_is_saved_whole(name, tmp_pa
 
 
 @once
+def test_residual_networks_learn_behind_a_relu():
+    first, second = (kg.layers.ResidualMLP(n, 8, 1, seed=n) for n in (4, 1))
+    model = keras.Sequential([keras.Input((2,)), first, keras.layers.ReLU(), second])
+    model.compile(keras.optimizers.Adam(0.02), "mse")
+    x = np.random.default_rng(0).normal(size=(256, 2))
+    assert model.fit(x, x[:, :1], epochs=10, verbose=0).history["loss"][-1] < 0.1
+
+
+@once
 @pytest.mark.parametrize(
     "make",
     [
@@ -140,7 +149,9 @@ def test_the_student_t_loss_equals_scipys():
 @once
 def test_a_head_learns_after_a_network_whose_output_starts_at_zero():
     x, head = np.random.default_rng(0).normal(size=(256, 3)), kg.layers.GaussianHead(seed=0)
-    model = keras.Sequential([keras.Input((3,)), kg.layers.ResidualMLP(8, 16, 1, seed=0), head])
+    model = keras.Sequential(
+        [keras.Input((3,)), kg.layers.ResidualMLP(8, 16, 1, seed=0, zero_output=True), head]
+    )
     model.compile(keras.optimizers.Adam(0.02), kg.layers.NegativeLogLikelihood(head))
     model.fit(x, x[:, 0], epochs=5, verbose=0)
     assert np.corrcoef(array(head.mean(model(x)))[:, 0], x[:, 0])[0, 1] > 0.9

@@ -218,6 +218,17 @@ def test_numbers_written_as_text_are_read_as_in_a_file():
 
 
 @once
+def test_computed_numbers_keep_their_rounding():
+    rng = np.random.default_rng(0)
+    before, gain = rng.uniform(50, 90, 300).round(1), rng.choice([0.1, 0.3], 300)
+    table = pd.DataFrame(
+        {"lot": rng.integers(150, size=300) * 0.01, "gain": before + gain - before}
+    )
+    rows = tables.untrained(table).sample(200, seed=0)
+    assert (rows["lot"] == rows["lot"].round(2)).all() and set(rows["gain"]) == {0.1, 0.3}
+
+
+@once
 def test_predict_gives_the_centre_of_the_conditional(gaussian):
     table = pd.DataFrame({"a": [1.0, -1.0] * 20, "b": np.nan, "c": np.nan})
     predicted = gaussian.predict(table)

@@ -55,6 +55,13 @@ def supports_xla(layer: keras.Layer) -> bool:
     return probe.jit_compile
 
 
+def torch_any_batch() -> dict[int, Any]:
+    """For `torch.export`: an input whose first axis may have any length."""
+    import torch
+
+    return {0: torch.export.Dim.DYNAMIC}
+
+
 def _jax_function(function: Function, layer: keras.Layer, example: tuple) -> Function:
     import jax
 

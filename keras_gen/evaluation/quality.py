@@ -322,10 +322,7 @@ def _columns(model: Any, tables: list[pd.DataFrame]) -> tuple[list[Any], dict[An
         model.state.encoding.require_columns(table, allow_extra=True)
     types = {name: kind for name, kind in model.column_types.items() if name in tables[-1]}
     names = [name for name, kind in types.items() if kind != "ignore"]
-    return (
-        names,
-        {} if model.state.is_old else types,
-    )  # an old model took identifiers for categories
+    return names, {} if model.state.is_old else types  # it took identifiers for categories
 
 
 def _people(schema: Schema, tables: list[pd.DataFrame]) -> list[np.ndarray] | None:

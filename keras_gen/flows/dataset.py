@@ -106,7 +106,7 @@ class CouplingDataset(RowDataset):
         checks.count("The number of values in an example", self.x[0].size, checks.MAX_COLUMNS)
         self.row_size = self.x[0].size
         if self.condition is not None:  # a draw of many large conditions would leave the cache
-            self.row_size += self.condition.values[0].size // 8
+            self.row_size += self.condition.checked_size() // 8
         is_ragged = self.condition is not None and self.condition.lengths is not None
         conditions = Conditions.learn(self.condition, self.label, summary="own" * is_ragged)
         self.pairing = Pairing(Scaler.identity(self.x[0].size), conditions)
@@ -135,9 +135,8 @@ class CouplingDataset(RowDataset):
         rng, most = np.random.default_rng(0), min(most, max(_MOST_VALUES // self.row_size, 1000))
         rows = np.sort(rng.choice(self.n_rows, min(most, self.n_rows), replace=False))
         rows = rows if self.rows is None else self.rows[rows]
-        return flat(self.pairing.draw_ends(rng, self.x[rows])).astype("float64"), self._encoded(
-            rows
-        )
+        ends = flat(self.pairing.draw_ends(rng, self.x[rows]))
+        return ends.astype("float64"), self._encoded(rows)
 
     def for_validation(self) -> Self:
         # Averaging over a few held-out rows would lower their loss but tell nothing more.

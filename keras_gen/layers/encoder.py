@@ -43,23 +43,15 @@ class ConditionEncoder(keras.Layer):
             example |= {"mask": ops.ones((2, summarised.shape[0]))} if summarised.masked else {}
             self.n_features += self._summarise(example, training=False).shape[1]
         if start:
-            rng, size, self.n_parameters = (
-                generator(seed),
-                start.slopes.shape[1],
-                len(start.constant),
-            )
+            rng, size = generator(seed), start.slopes.shape[1]
+            self.n_parameters = len(start.constant)
             self.slopes = weight(self, start.slopes, trainable=False, dtype="float32")
             self.constant = weight(self, start.constant, dtype="float32")
             self.linear = dense(self.n_features, 2 * size, rng, 0, use_bias=False, dtype="float32")
-            self.network = ResidualMLP(
-                self.n_parameters + N_FEATURES,
-                n_units,
-                N_LAYERS,
-                next_seed(rng),
-                dtype=self.dtype_policy,
-            )
+            sizes = self.n_parameters + N_FEATURES, n_units, N_LAYERS
+            self.network = ResidualMLP(*sizes, next_seed(rng), dtype=self.dtype_policy)
             self.network.build((None, self.n_features))
-            # Features that started at zero would stay there, under the penalty on weights.
+            # Only the Gaussian starts at zero: features would stay there, under the penalty.
             kernel = GlorotUniform(next_seed(rng))(self.network.last.kernel.shape)
             kernel[:, : self.n_parameters] = 0
             self.network.last.kernel.assign(kernel)

@@ -14,7 +14,7 @@ from keras_gen.seeds import generator
 
 @register
 class ResidualMLP(keras.Layer):
-    """A dense layer, then `n_layers` times h + Dense(silu(h)), then an output that starts at zero.
+    """A dense layer, then `n_layers` times h + Dense(silu(h)), then a dense output.
 
     It maps `(..., features)` to `(..., n_outputs)`.
 
@@ -23,6 +23,8 @@ class ResidualMLP(keras.Layer):
         n_units: The width.
         n_layers: The number of residual layers.
         seed: Fixes the first weights.
+        zero_output: Whether the output starts at zero, as suits a correction to something else.
+            A ReLU or another network behind it could then never learn.
 
     Example:
         >>> tuple(kg.layers.ResidualMLP(2, n_units=16, n_layers=2)(np.ones((5, 3))).shape)
@@ -35,6 +37,7 @@ class ResidualMLP(keras.Layer):
         n_units: int = 64,
         n_layers: int = 4,
         seed: int | None = None,
+        zero_output: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -42,12 +45,14 @@ class ResidualMLP(keras.Layer):
         self.n_units = checks.count("n_units", n_units)
         self.n_layers = checks.count("n_layers", n_layers)
         self.seed = seed
+        self.zero_output = zero_output
 
     def build(self, input_shape: Any) -> None:
         units, rng, policy = self.n_units, generator(self.seed), self.dtype_policy
         self.first = dense(input_shape[-1], units, rng, dtype=policy)
         self.hidden = [dense(units, units, rng, dtype=policy) for _ in range(self.n_layers)]
-        self.last = dense(units, self.n_outputs, rng, gain=0, dtype="float32")
+        gain = 0 if self.zero_output else 1
+        self.last = dense(units, self.n_outputs, rng, gain=gain, dtype="float32")
 
     def call(self, inputs: Any) -> Tensor:
         h = self.first(inputs)
@@ -56,5 +61,5 @@ class ResidualMLP(keras.Layer):
         return self.last(ops.silu(h))
 
     def get_config(self) -> dict[str, Any]:
-        names = ("n_outputs", "n_units", "n_layers", "seed")
+        names = ("n_outputs", "n_units", "n_layers", "seed", "zero_output")
         return super().get_config() | {name: getattr(self, name) for name in names}

@@ -129,7 +129,8 @@ class ResidualVelocity(ResidualMLP):
         fourier: FourierFeatures | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(n_outputs, n_units, n_layers, seed, **{"autocast": False, **kwargs})
+        kwargs = {"autocast": False, "zero_output": True, **kwargs}
+        super().__init__(n_outputs, n_units, n_layers, seed, **kwargs)
         self.fourier = fourier
 
     def build(self, input_shape: Shapes) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from keras_gen import checks
-from keras_gen.backend.compiling import Tensor, compiled, to_numpy
+from keras_gen.backend.compiling import Tensor, compiled, to_numpy, torch_any_batch
 from keras_gen.backend.tiles import padded
 from keras_gen.configurable import register, resolve
 from keras_gen.flows import distillation
@@ -418,7 +418,8 @@ class FlowMatching(GenerativeModel[FlowState]):
         if not isinstance(inputs, dict):
             raise ValueError('A flow is called on a dictionary: {"x", "t"} or {"x_0", "x_1", "t"}.')
         inputs = {key: ops.cast(value, "float32") for key, value in inputs.items()}
-        t, features, gaussian = inputs["t"], inputs.get("features", inputs.get("condition")), None
+        t, features = inputs["t"], inputs.get("features", inputs.get("condition"))
+        gaussian: Gaussian | None = None
         if self.encoder and "features" not in inputs:
             features, gaussian = self._split(self.encoder(inputs, training=training))
         if "x" in inputs:
@@ -828,6 +829,8 @@ class FlowMatching(GenerativeModel[FlowState]):
                 given.summarised.shape if given.summarised else (given.vector_size,)
             )
         specs = [keras.InputSpec("float32", (None, *shape), name=n) for n, shape in shapes.items()]
+        if format == "torch":  # or it would take one row alone
+            kwargs.setdefault("dynamic_shapes", [torch_any_batch()] * len(input_signature or specs))
         sampler = Sampler(sample, [self.field, *filter(None, [self.encoder])])
         sampler.export(filepath, format, verbose, input_signature or specs, **kwargs)
 

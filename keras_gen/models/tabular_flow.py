@@ -300,7 +300,9 @@ class TabularFlow(GenerativeModel[TableState]):
             units = CATEGORY_UNITS * (1 + (len(state.log_shares) > MANY_LEVELS))
             units = min(max(units, _wider_than(len(encoding.level_counts))), self.n_units or 1024)
             layers = min(CATEGORY_LAYERS, state.n_layers)
-            logits = ResidualMLP(len(state.log_shares), units, layers, self.seed + 1, dtype=policy)
+            logits = ResidualMLP(
+                len(state.log_shares), units, layers, self.seed + 1, zero_output=True, dtype=policy
+            )
             self.categories = network.Categories(encoding, logits, state.log_shares, dtype=policy)
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:

@@ -87,8 +87,7 @@ def flat(frame: pd.DataFrame, keywords: dict[str, Any]) -> pd.DataFrame:
         if wanted and not frame.columns.isin(frame.index.names).any()
         else frame.copy(deep=False)
     )
-    if frame.columns.has_duplicates:
-        raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}.")
+    checks.distinct_columns(frame.columns)
     for name in frame.columns[
         [dtype.kind == "O" or isinstance(dtype, pd.ArrowDtype) for dtype in frame.dtypes]
     ]:

@@ -13,7 +13,7 @@ from keras_gen import checks
 from keras_gen.io.columns import GAPS, interpret
 from keras_gen.tables import notations
 from keras_gen.tables.made_up import Identifier
-from keras_gen.tables.marginals import Marginal
+from keras_gen.tables.marginals import Marginal, snapped
 from keras_gen.tables.ticks import as_dates, day_months, from_ticks, month_days, to_ticks
 
 Level = bool | int | float | str
@@ -101,7 +101,7 @@ class Column:
         numbers = as_numbers(values)
         if types.is_integer_dtype(numbers) and max(abs(self.origin), numbers.max()) > 2**52:
             return np.array(numbers.astype(object) - self.origin, "float64")
-        return numbers.to_numpy("float64") - self.origin
+        return snapped(numbers.to_numpy("float64") - self.origin, self.decimals)
 
     def quantities(self, numbers: np.ndarray) -> np.ndarray:
         if self.date_form.startswith("month"):

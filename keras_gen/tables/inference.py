@@ -16,7 +16,7 @@ from keras_gen.tables.columns import OTHER, Column, Level, as_numbers, interpret
 from keras_gen.tables.holders import Holders
 from keras_gen.tables.identifiers import NEARLY_ALL, identifier_form, is_code
 from keras_gen.tables.made_up import Identifier, as_text, is_whole
-from keras_gen.tables.marginals import Marginal, grid_step, ties
+from keras_gen.tables.marginals import Marginal, grid_step, snapped, ties
 from keras_gen.tables.ticks import as_dates, date_form, to_ticks
 
 FEW_LEVELS = 20
@@ -96,6 +96,7 @@ def learn_column(
     if not holders.common(np.zeros(len(x), int)).any():
         return Column(column.name, kind, "float64" if column.notation else column.dtype, True)
     column.decimals, step = grid_step(x)
+    x = snapped(x, column.decimals)
     if kind in ("date", "integer"):  # the least value may be rare, so it cannot be the origin
         shift = round(Marginal.learn(x, step, holders).ends[0])
         column.origin, x = column.origin + shift, x - shift

@@ -105,13 +105,21 @@ def ties(distinct: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:
     return tied[np.argsort(-counts[tied], kind="stable")[:_MOST_TIES]]
 
 
+def snapped(x: np.ndarray, decimals: int | None) -> np.ndarray:
+    """Without what arithmetic leaves in the last digits, as in 0.1 + 0.2."""
+    if decimals is None:
+        return x
+    rounded, largest = np.round(x, decimals), np.fmax.reduce(np.abs(x), initial=0)
+    return np.where(np.abs(rounded - x) <= min(1e-6 / 10**decimals, 1e-11 * largest), rounded, x)
+
+
 def grid_step(x: np.ndarray) -> tuple[int | None, float]:
     """The decimals to which `x` is rounded, and the spacing of the grid that it lies on."""
     for decimals in range(10):
         scaled = x * 10.0**decimals
         if np.abs(scaled).max() > 2**53:
             break
-        if np.array_equal(np.round(x, decimals), x):
+        if np.array_equal(np.round(x, decimals), snapped(x, decimals)):
             whole = np.round(scaled).astype("int64")
             return decimals, max(int(np.gcd.reduce(whole - whole.min())), 1) / 10**decimals
     return None, 0.0

@@ -50,8 +50,7 @@ def as_frame(table: Any) -> pd.DataFrame:
     if frame.empty:
         raise ValueError(f"The table is empty: its shape is {frame.shape}.")
     checks.count("The number of columns", frame.shape[1], checks.MAX_COLUMNS)
-    if frame.columns.has_duplicates:
-        raise ValueError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}.")
+    checks.distinct_columns(frame.columns)
     if odd := [name for name in frame if not isinstance(checks.plain(name), str | int)]:
         raise ValueError(f"Column names must be text or whole numbers; got {odd[0]!r}.")
     return frame
