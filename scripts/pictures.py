@@ -68,10 +68,10 @@ def overview(names: Names) -> None:
     for axis, key, title in ((axes[0], "points", "a flow"), (axes[3], "draws", "a posterior")):
         axis.scatter(*names[key].T, s=1, color=MODEL, linewidths=0)
         axis.set_title(title, loc="left")
-    axes[1].plot(co2, color=REAL, linewidth=1)
-    axes[1].plot(forecast.median, color=MODEL, linewidth=1)
-    band = forecast.quantile([0.1, 0.9])
-    axes[1].fill_between(forecast.median.index, *band, color=MODEL, alpha=0.3, linewidth=0)
+    ahead, band = np.arange(len(forecast.median)), forecast.quantile([0.1, 0.9])
+    axes[1].plot(np.arange(-len(co2), 0), co2, color=REAL, linewidth=1)
+    axes[1].plot(ahead, forecast.median, color=MODEL, linewidth=1)
+    axes[1].fill_between(ahead, *band, color=MODEL, alpha=0.3, linewidth=0)
     axes[1].set_title("a forecast", loc="left")
     _penguins(axes[2], names["rows"][:400], "synthetic penguins")
     for axis in axes:

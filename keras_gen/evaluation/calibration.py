@@ -1,6 +1,7 @@
 """Simulation-based calibration (Talts et al. 2018): are true values where posteriors put them?"""
 
 import itertools
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -157,7 +158,9 @@ def _draws(
         condition = list(itertools.compress(condition, kept)) if is_list else condition[kept]
     checks.count("The number of simulations", kept.sum(), least=LEAST_SIMULATIONS)
     n_draws = checks.count("n_draws", n_draws, least=LEAST_DRAWS)
-    return truth[kept], np.asarray(flow.sample(n_draws, condition=condition, seed=rng))
+    with warnings.catch_warnings():  # of many simulations one is odd, and the ranks judge it too
+        warnings.filterwarnings("ignore", ".*unlike any that the flow was trained on")
+        return truth[kept], np.asarray(flow.sample(n_draws, condition=condition, seed=rng))
 
 
 def _ranks(truth: np.ndarray, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
