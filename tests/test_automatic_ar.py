@@ -194,7 +194,7 @@ def test_a_mapped_walk_is_never_held_in_memory(tmp_path, monkeypatch):
 
     monkeypatch.setattr(checks, "row_chunks", small_chunks)
     monkeypatch.setattr(large, "_MOST_BYTES_IN_MEMORY", 2**18)
-    file, walk = tmp_path / "walk.npy", noise(2**21).cumsum()
+    file, walk = tmp_path / "walk.npy", noise(2**20).cumsum()
     np.save(file, walk)
     monkeypatch.setattr(units, "_ENOUGH_ROWS", 10_007)
     kg.CausalConvAR().solve(walk[:50])  # so that imports do not count
@@ -202,7 +202,7 @@ def test_a_mapped_walk_is_never_held_in_memory(tmp_path, monkeypatch):
     paths = forecast(file, 1, nonnegative=False).paths
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.5 * file.stat().st_size
+    assert peak < 0.7 * file.stat().st_size  # about 4 MB of it do not grow with the file
     assert (paths - walk[-1]).std() == pytest.approx(1, abs=0.2)
 
 

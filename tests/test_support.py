@@ -66,6 +66,20 @@ def test_samples_stay_inside_and_the_density_integrates_to_one(conditional):
     assert (flow.log_prob([[-0.1, 3], [0.5, 1.9]], **asked) == -np.inf).all()
 
 
+@pytest.mark.parametrize("conditional", [False, True])
+def test_a_second_fit_opens_a_found_bound_but_not_a_given_one(conditional):
+    x = np.random.default_rng(0).uniform(size=1000)
+    given, asked = ({"condition": c} if conditional else {} for c in (x[::-1], 0.5))
+    found, fixed = (kg.FlowMatching(16, 1, bounds=b, seed=0) for b in ("auto", (0, 1)))
+    found.fit(x, **given, epochs=1, steps_per_epoch=200, verbose=0)
+    found.fit(1.5 * x, **given, epochs=2, steps_per_epoch=200, verbose=0)
+    assert found.support[:, 0].tolist() == [0, np.inf]
+    assert stats.kstest(found.sample(2000, seed=0, **asked)[:, 0] / 1.5, "uniform").statistic < 0.08
+    fixed.adapt(x, **given)
+    with pytest.raises(ValueError, match="outside this flow's bounds"):
+        fixed.fit(1.5 * x, **given)
+
+
 def test_whole_minutes_get_a_smooth_density():
     x, flow = np.random.default_rng(0).normal(20, 2, 1000).round(), kg.FlowMatching(seed=0)
     flow.fit(x, verbose=0)

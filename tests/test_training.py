@@ -81,10 +81,8 @@ def test_a_model_can_be_saved_after_evaluate(tmp_path):
 def test_a_second_fit_keeps_the_scaling():
     flow = zoo.MODELS["flow"].trained()
     centre = flow.state.scaler.centre.copy()
-    flow.fit(zoo.POINTS / 2 + 1, **zoo.QUICK)
+    flow.fit(zoo.POINTS + 1, **zoo.QUICK)
     np.testing.assert_array_equal(flow.state.scaler.centre, centre)
-    with pytest.raises(ValueError, match="outside this flow's bounds.*bounds=None"):
-        flow.fit(zoo.POINTS + 1, **zoo.QUICK)
 
 
 def test_a_diverging_fit_says_what_to_change_and_loses_nothing():

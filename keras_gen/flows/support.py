@@ -15,7 +15,10 @@ EDGE_ROWS = 100  # outermost rows, from which the shape of an edge is read
 EDGE_EVIDENCE = 3.0  # nats by which a hard edge has to beat a tapering one
 ROUNDNESS = 2.0  # nats by which a round number has to be nearer than chance would put one
 EDGE_GAPS = 10  # the true edge lies this many usual gaps beyond the data once in 22,000 times
-STRAY_SHARE = 0.01  # of later rows, which may lie beyond bounds that were only found
+
+
+def opened(bounds: np.ndarray, which: np.ndarray, far: float = np.inf) -> np.ndarray:
+    return np.where(which, [[-far], [far]], bounds)
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,19 @@ class Support:
         xp, (low, high) = library(x), like(x, self.low, self.high)
         return xp.where(x < low, low, xp.where(x > high, high, x))
 
-    def require(self, name: str, x: np.ndarray, stray_share: float = 0.0) -> None:
+    def require(self, name: str, x: np.ndarray) -> None:
         outside = self.outside(rows := flat(x))
-        if (wrong := outside.mean(axis=0) > stray_share).any():
+        if (wrong := outside.any(axis=0)).any():
             column = wrong.argmax()
             raise ValueError(
                 f"Column {column} of {name} holds {rows[outside[:, column].argmax(), column]:g}, "
                 f"outside this flow's bounds, {self.low[column]:g} to {self.high[column]:g}. "
                 "Make a flow with other bounds=, or with bounds=None."
             )
+
+    def crossed(self, ends: np.ndarray) -> np.ndarray:
+        """`(2, size)`: which bounds the least and the greatest values lie beyond."""
+        return np.array([ends[0] < self.low, ends[1] > self.high])
 
     def dequantized(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Each rounded value spread evenly over its step, and folded back at a bound."""

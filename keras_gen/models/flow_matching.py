@@ -1,10 +1,9 @@
 """Flow matching: learn the velocity that carries a base distribution to the data."""
 
-import dataclasses
 import functools
 import math
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -33,7 +32,8 @@ from keras_gen.flows.paths import PATHS, Path, along_batch
 from keras_gen.flows.scaling import Scaler, extremes, representative_rows
 from keras_gen.flows.simulation import SimulationDataset, from_stream
 from keras_gen.flows.solvers import Solver
-from keras_gen.flows.support import STRAY_SHARE, Support, checked_bounds
+from keras_gen.flows.support import Support, checked_bounds, opened
+from keras_gen.flows.truncation import NO_BOUND
 from keras_gen.layers import ConvVelocity, MLPVelocity, ResidualVelocity
 from keras_gen.layers.encoder import ConditionEncoder
 from keras_gen.layers.fourier import features_at, significant_frequencies
@@ -246,7 +246,7 @@ class FlowMatching(GenerativeModel[FlowState]):
         has_gaussians = is_plain and data.condition is not None and size <= GAUSSIANS_UP_TO
         scaler, frequencies, gaussians = self._scaler(data, support, has_gaussians), None, None
         if has_gaussians:
-            box, scaler = scaler.box, dataclasses.replace(scaler, box=None)
+            box, scaler = scaler.box, replace(scaler, box=None)
             pairing = Pairing(scaler, conditions, support=support, has_gaussians=True)
             z, inputs = data.paired_by(pairing).some_rows(REGRESSION_ROWS)
             gaussians = LinearFit.of(z, inputs["condition"], box)
@@ -265,7 +265,7 @@ class FlowMatching(GenerativeModel[FlowState]):
             shape, scaler, conditions, units, layers, frequencies, data.x_0 is not None
         )
         self.restart(
-            dataclasses.replace(
+            replace(
                 state,
                 exact_sine=True,
                 support=support,
@@ -483,7 +483,7 @@ class FlowMatching(GenerativeModel[FlowState]):
             needs = "needs" if state.starts_from_data else "was trained without"
             raise ValueError(f"This flow {needs} x_0=, a second data set to start from.")
         share = 1 / (FRESH_ROWS if isinstance(data, SimulationDataset) else data.n_rows)
-        data = data.paired_by(dataclasses.replace(self._pairing, row_share=share))
+        data = data.paired_by(replace(self._pairing, row_share=share))
         if data.x.shape[1:] != state.shape:
             raise ValueError(
                 f"This flow models examples of shape {state.shape}; got {data.x.shape[1:]}."
@@ -495,10 +495,14 @@ class FlowMatching(GenerativeModel[FlowState]):
         state, rows = self.state, self.batches(job.data, batch_size)
         if state.jumps:
             return Plan(rows, STUDENT_STEPS, STUDENT_LEARNING_RATE)
-        state.support.require("x", representative_rows(rows.x), STRAY_SHARE)
         state.scaler.require_fit("x", rows.x, MAX_SHIFT)
         if state.conditions.scaler and not state.conditions.summarised:
             state.conditions.scaler.require_fit("condition", rows.condition.values, MAX_SHIFT)
+        if (crossed := state.support.crossed(ends := extremes(rows.x))).any():
+            if self.bounds != "auto":
+                state.support.require("x", ends)
+            self._open_bounds(crossed)
+            return self.plan(job)
         is_fresh = isinstance(rows, SimulationDataset)
         steps = FRESH_STEPS if is_fresh else default_steps(rows.n_rows)
         rate = STABLE_LEARNING_RATE if self.matcher.reference_size else LEARNING_RATE
@@ -519,6 +523,20 @@ class FlowMatching(GenerativeModel[FlowState]):
         finish = functools.partial(self._temper, watched) if state.gaussians else None
         return Plan(rows, steps, rate, validation=validation, selection=selection, finish=finish)
 
+    def _open_bounds(self, which: np.ndarray) -> None:
+        """Later data has shown that these were no edges."""
+
+        def unboxed(part: Any) -> Any:
+            has_box = part and part.box is not None
+            return replace(part, box=opened(part.box, which, NO_BOUND)) if has_box else part
+
+        state = self.state
+        low, high = opened(self.support.reshape(2, -1), which)
+        support = replace(state.support, low=low, high=high)
+        parts = {"scaler": unboxed(state.scaler), "gaussians": unboxed(state.gaussians)}
+        self.set_state(replace(state, support=support, **parts))
+        self._untracked.functions.clear()  # they have the old bounds compiled in
+
     def _temper(self, held: CouplingDataset | None) -> None:
         """A network is surer of the rows that it has seen. Widen the base to suit the others."""
         temperature = 1.0
@@ -529,7 +547,7 @@ class FlowMatching(GenerativeModel[FlowState]):
             starts = self._integrate(z, self.time_grid()[::-1], features)
             spread = np.abs(starts).mean() * math.sqrt(math.pi / 2)  # which outliers hardly move
             temperature = max(float(spread) - 0.5 / math.sqrt(z.size), 1.0)  # less its noise
-        self.set_state(dataclasses.replace(self.state, temperature=temperature))
+        self.set_state(replace(self.state, temperature=temperature))
 
     def _nats(self, x: Inputs, y: Tensor, y_pred: Any) -> Tensor:
         """About the negative log likelihood of each value."""
@@ -879,7 +897,7 @@ class FlowMatching(GenerativeModel[FlowState]):
             max(TEACHER_STEPS // steps, 2),
         )
         units = state.n_units if self.network == "conv" else max(state.n_units, STUDENT_UNITS)
-        student.restart(dataclasses.replace(state, n_units=units, jumps=jumps.tolist()))
+        student.restart(replace(state, n_units=units, jumps=jumps.tolist()))
         student.ensure_built()
         if self.encoder and student.encoder:
             student.encoder.set_weights(self.encoder.get_weights())
