@@ -87,8 +87,8 @@ class Matrix:
         # Many tests compile the same small programs.
         settings["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
         settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        if not share:  # these fits are tiny, so compiling is most of their time
-            settings["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+        # Compiling is most of the time, above all of the tiny fits that each backend runs.
+        settings["XLA_FLAGS"] = f"--xla_backend_optimization_level={1 if share else 0}"
         # The workers share the cores, where idle threads that spin would only get in the way.
         settings.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         settings.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
