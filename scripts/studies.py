@@ -27,7 +27,7 @@ def _fitted(model: Any, data: Any) -> Any:
 
 def summary_networks(folder: str, seed: int) -> Result:
     """Quantiles of the errors of widths and means, over 100 observations."""
-    results = {}
+    results: Result = {}
     for summary, (simulate, _) in SUMMARISED.items():
         flow = _fitted(kg.FlowMatching(summary=summary, seed=seed), simulate)
         for what, errors in zip(("width", "mean"), errors_of(flow, summary, 100)):

@@ -543,6 +543,7 @@ class FlowMatching(GenerativeModel[FlowState]):
         if held is not None:
             x, inputs = held.some_rows(TEMPERING_ROWS)
             features, gaussian = self._split(self._encode(inputs))
+            assert gaussian
             z = np.clip(gaussian.encode(x)[0], -MOST_ERROR, MOST_ERROR)
             starts = self._integrate(z, self.time_grid()[::-1], features)
             spread = np.abs(starts).mean() * math.sqrt(math.pi / 2)  # which outliers hardly move
