@@ -105,8 +105,10 @@ class CouplingDataset(RowDataset):
         super().__init__(len(self.x), sample_weight, batch_size, n_batches, seed, **kwargs)
         checks.count("The number of values in an example", self.x[0].size, checks.MAX_COLUMNS)
         self.row_size = self.x[0].size
-        if self.condition is not None:  # a draw of many large conditions would leave the cache
-            self.row_size += self.condition.checked_size() // 8
+        if self.condition is not None:
+            size = self.condition.values[0].size
+            checks.count("The number of values in a condition", size, checks.MAX_CONDITION_VALUES)
+            self.row_size += size // 8  # a draw of many large conditions would leave the cache
         is_ragged = self.condition is not None and self.condition.lengths is not None
         conditions = Conditions.learn(self.condition, self.label, summary="own" * is_ragged)
         self.pairing = Pairing(Scaler.identity(self.x[0].size), conditions)

@@ -1,6 +1,5 @@
 """Conditions as users give them: vectors, frames, and sets or series of any lengths."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -70,10 +69,6 @@ class Observations:
         values = np.zeros(shape)
         values[np.arange(shape[1]) < lengths[:, None]] = np.concatenate(parts)
         return cls(values, lengths, columns)
-
-    def checked_size(self) -> int:
-        size, most = math.prod(self.values.shape[1:]), checks.MAX_CONDITION_VALUES
-        return checks.count("The number of values in a condition", size, most)
 
     def as_numpy(self) -> Self:
         return replace(self, values=to_numpy(self.values)) if is_tensor(self.values) else self

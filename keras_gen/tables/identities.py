@@ -59,7 +59,7 @@ class Group:
 
     @property
     def repeats(self) -> bool:
-        return self.count < NEARLY_ALL * (self.count + self.n_repeats)
+        return self.count < NEARLY_ALL * int((self.codes >= 0).sum())
 
 
 def holder_codes(keys: pd.DataFrame) -> np.ndarray:
