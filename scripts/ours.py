@@ -1,8 +1,10 @@
 """Our side of each benchmark. Each job takes the data folder and a seed."""
 
 import functools
+import os
 import subprocess
 import sys
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -90,9 +92,15 @@ def cold_start(folder: str, seed: int) -> Result:
         run = functools.partial(subprocess.run, cwd=HERE.parent, capture_output=True, check=True)
         return timed(lambda: run(command))[0]
 
-    ours = seconds("-m", "keras_gen", "forecast", "data/co2.csv", "--horizon", "52")
-    keras_alone = seconds("-c", "import keras")
-    return {"command_s": ours, "import_keras_s": keras_alone, "ratio": ours / keras_alone}
+    line = "-m keras_gen forecast data/co2.csv --horizon 52".split()  # noqa: SIM905
+    with tempfile.TemporaryDirectory() as os.environ["KERAS_HOME"]:  # so nothing is cached yet
+        ours, again, keras_alone = seconds(*line), seconds(*line), seconds("-c", "import keras")
+    return {
+        "command_s": ours,
+        "again_s": again,
+        "import_keras_s": keras_alone,
+        "ratio": ours / keras_alone,
+    }
 
 
 def forecasts(folder: str, seed: int, suite: str, method: str) -> protocols.Scores:

@@ -116,8 +116,9 @@ def cold_starts(backend: str, scale: float) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         for name, frame in files.items():
             frame.to_csv(f"{folder}/{name}.csv", index=False)
+        settings = {**environment(backend), "KERAS_HOME": folder}  # so nothing is cached yet
         run = functools.partial(
-            subprocess.run, cwd=folder, env=environment(backend), capture_output=True, check=True
+            subprocess.run, cwd=folder, env=settings, capture_output=True, check=True
         )
         lines = {
             "import keras": ["-c", "import keras"],

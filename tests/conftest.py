@@ -16,6 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ.setdefault("MPLBACKEND", "agg")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", "")  # or commands would write to the home folder
 
 
 def pytest_addoption(parser):

@@ -243,6 +243,24 @@ def test_ctrl_c_leaves_a_model_and_the_same_command_resumes(run, tmp_path):
 
 
 @once
+def test_a_command_on_jax_keeps_its_programs_and_saves_without_tensorflow(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    code = "import sys; from keras_gen.cli.main import main\n"
+    code += "assert main() == 0 and not sys.modules['tensorflow']"
+    line = f"forecast {zoo.ROOT}/data/co2.csv --horizon 3 --backend jax --save m.keras".split()
+
+    def output():
+        run = zoo.run_python("-c", code, *line, env={"KERAS_HOME": str(tmp_path)}, cwd=tmp_path)
+        assert run.returncode == 0, run.stderr
+        return run.stdout
+
+    first, kept = output(), sorted(tmp_path.glob("keras_gen_cache/*-cache"))
+    assert kept
+    kept[0].write_bytes(b"cut off")
+    assert output() == first
+
+
+@once
 def test_help_loads_no_framework():
     code = "import sys, keras_gen.cli.main as m; m.make_parser().format_help(); print(*sys.modules)"
     assert not {"keras", "jax", "numpy", "pandas"} & set(zoo.run_python("-c", code).stdout.split())

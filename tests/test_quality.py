@@ -1,5 +1,7 @@
 """The quality report has to be able to fail."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,6 +37,12 @@ def test_shuffled_columns_fail():
     assert quality.usefulness.synthetic < 0.1 < 0.8 < quality.usefulness.real
     real, synthetic = quality.associations()
     assert real.loc["x", "sign"] > 0.9 and synthetic.loc["x", "sign"] < 0.1
+
+
+def test_a_c2st_that_is_good_never_fails_for_being_near_that_of_shuffled_columns():
+    quality = kg.evaluate(table(0), table(1), verbose=False)
+    verdicts = [replace(quality, c2st=c2st, shuffled=0.57).verdict for c2st in (0.545, 0.56)]
+    assert verdicts == ["good", "fail"]
 
 
 @pytest.mark.parametrize("noise", [0, 1e-3])

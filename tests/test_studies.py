@@ -87,3 +87,12 @@ def test_planted_spikes_and_shifts_are_found(model):
     )
     assert (found["tail_probability"] < 0.01).sum() < 12
     assert len(kg.plots.anomalies(found.reset_index()).axes) == 1
+
+
+def test_a_spike_does_not_hide_smaller_ones_after_it():
+    x = clean(1, 200)[0]
+    x[[100, 104, 120, 150]] += [30, 7, 7, 7]
+    found = kg.anomalies(x, season=12)
+    assert set(found.nsmallest(4, "tail_probability").index) == {100, 104, 120, 150}
+    widths = found["high"] - found["low"]
+    assert widths[106:120].median() < 1.3 * widths[80:100].median()

@@ -217,6 +217,41 @@ def test_numbers_written_as_text_are_read_as_in_a_file():
     assert filled.notna().all() and filled[10:].tolist() == amounts[10:].tolist()
 
 
+def clock(minutes, form):
+    return (pd.Timestamp(0) + pd.to_timedelta(minutes, "min")).strftime(form)
+
+
+@once
+def test_times_come_back_in_their_notation_and_range():
+    minutes = np.random.default_rng(0).integers(9 * 60, 17 * 60, (5, 300))
+    race = 3000 + minutes[3]  # seconds, around an hour
+    table = pd.DataFrame(
+        {
+            "plain": clock(minutes[0], "%H:%M").where(np.arange(300) % 3 > 0, " "),
+            "halves": clock(minutes[1], "%I:%M %p").str.lstrip("0"),
+            "worked": [f"{m // 12}:{m % 60:02}" for m in minutes[2]],
+            "race": pd.to_datetime(race, unit="s").strftime("%H:%M:%S").str.removeprefix("00:"),
+            "time": minutes[4] // 60 * 100 + minutes[4] % 60,
+        }
+    )
+    model = fitted(table, {"epochs": 1})
+    assert set(model.column_types.values()) == {"time"}
+    rows = model.sample(500, seed=0)
+    for name, form in (("plain", "%H:%M"), ("halves", "%I:%M %p"), ("time", "%H%M")):
+        hours = pd.to_datetime(rows[name].dropna().astype("str").str.zfill(4), format=form).dt.hour
+        assert set(hours) == set(range(9, 17))
+    assert 0.2 < rows["plain"].isna().mean() < 0.45
+    assert pd.to_timedelta(rows["worked"] + ":00").between("45h", "86h").all()
+    assert pd.to_timedelta(rows["race"]).between("59min", "67min").all()
+
+
+@once
+def test_a_stray_among_many_times_is_named():
+    table = pd.DataFrame({"at": [*clock(np.arange(300), "%H:%M"), "9.12"]})
+    with pytest.raises(ValueError, match="'at' holds times.*'9.12'"):
+        kg.TabularFlow().adapt(table)
+
+
 @once
 def test_computed_numbers_keep_their_rounding():
     rng = np.random.default_rng(0)

@@ -18,14 +18,19 @@ def scan(step: Function, x: Tensor, inputs: Tensor) -> list[Tensor]:
 
 def with_slope(function: Function, x: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
     """`function(x)`, and probe · Jacobian · probe for each row, as a column."""
-    if NAME == "torch" and _torch_keeps_gradients():  # it would lose those of `ops.grad`
-        y, change = ops.jvp(function, (x,), (probe,))
-    else:
+    if NAME == "torch":
+        y, change = _torch_pullback(function, x, probe)
+    else:  # the compiler merges the two calls
         y, change = function(x), ops.grad(lambda x: function(x) * probe)(x)
     return y, ops.sum(change * probe, axis=1, keepdims=True)
 
 
-def _torch_keeps_gradients() -> bool:
+def _torch_pullback(function: Function, x: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
+    """`ops.grad` would give no value, and would lose the caller's gradients."""
     import torch
 
-    return torch.is_grad_enabled()
+    keeps = torch.is_grad_enabled()
+    with torch.enable_grad():
+        y = function(x := x if x.requires_grad else x.detach().requires_grad_())
+    (change,) = torch.autograd.grad(y, x, probe, create_graph=keeps)
+    return y if keeps else y.detach(), change

@@ -13,10 +13,13 @@ def installed_backends() -> list[str]:
     return [name for name in BACKENDS if find_spec(name) is not None]
 
 
+def keras_home() -> Path:
+    return Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
+
+
 def _configured_backend() -> str | None:
-    home = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
     try:
-        return json.loads((home / "keras.json").read_text()).get("backend")
+        return json.loads((keras_home() / "keras.json").read_text()).get("backend")
     except (OSError, ValueError, AttributeError):
         return None
 

@@ -10,6 +10,7 @@ from importlib import import_module
 
 from keras_gen.backend import selection
 from keras_gen.backend.logs import silence_logs
+from keras_gen.backend.startup import speed_up
 from keras_gen.cli.arguments import make_parser
 
 _QUIET = {"TF_ENABLE_ONEDNN_OPTS": "0", "MPLBACKEND": "agg"}
@@ -21,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # like the files, anywhere
         _choose_backend(args.backend)
+        if argv is None:  # otherwise the process is the caller's
+            speed_up(os.environ["KERAS_BACKEND"])
         for name, value in _QUIET.items():
             os.environ.setdefault(name, value)
         with warnings.catch_warnings(action="ignore", append=True):  # -W still counts

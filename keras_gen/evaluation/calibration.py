@@ -12,6 +12,7 @@ from scipy import stats
 from keras_gen import checks
 from keras_gen.flows.arrays import flat
 from keras_gen.flows.dataset import examples, usable
+from keras_gen.flows.novelty import NovelConditionWarning
 from keras_gen.flows.observations import Observations, by_name, column_names
 from keras_gen.plots import posteriors
 from keras_gen.seeds import Seed, generator
@@ -158,8 +159,8 @@ def _draws(
         condition = list(itertools.compress(condition, kept)) if is_list else condition[kept]
     checks.count("The number of simulations", kept.sum(), least=LEAST_SIMULATIONS)
     n_draws = checks.count("n_draws", n_draws, least=LEAST_DRAWS)
-    with warnings.catch_warnings():  # of many simulations one is odd, and the ranks judge it too
-        warnings.filterwarnings("ignore", ".*unlike any that the flow was trained on")
+    # Of many simulations one is odd, and the ranks judge it too.
+    with warnings.catch_warnings(action="ignore", category=NovelConditionWarning):
         return truth[kept], np.asarray(flow.sample(n_draws, condition=condition, seed=rng))
 
 

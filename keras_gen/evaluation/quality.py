@@ -98,12 +98,13 @@ class Quality:
         """
         noise = 2 * np.sqrt(0.25 / (2 * self.n_rows))
         excess, shuffled = self.c2st - 0.5, self.shuffled - 0.5
-        like_shuffled = shuffled > max(0.05, 1.5 * noise) and excess > max(shuffled * 0.6, noise)
+        differs = excess > max(0.05, noise)
+        like_shuffled = differs and shuffled > max(0.05, 1.5 * noise) and excess > 0.6 * shuffled
         found: list[faults.RuleCheck | faults.Leak] = [*self.broken_rules, *self.leaks]
         copied = self.copying and self.copying.flagged
         if like_shuffled or excess > 0.25 + noise or copied or any(f.is_grave for f in found):
             return "fail"
-        return "good" if excess <= max(0.05, noise) and not found else "fair"
+        return "fair" if differs or found else "good"
 
     @property
     def broken_rules(self) -> list[faults.RuleCheck]:

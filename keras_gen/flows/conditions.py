@@ -9,7 +9,7 @@ import pandas as pd
 
 from keras_gen import checks
 from keras_gen.flows.arrays import Array, flat, is_tensor, library, like, numbers, per_row
-from keras_gen.flows.novelty import Novelty
+from keras_gen.flows.novelty import NovelConditionWarning, Novelty
 from keras_gen.flows.observations import Observations, statistics
 from keras_gen.flows.scaling import Scaler, extremes, representative_rows
 
@@ -238,5 +238,6 @@ class Conditions:
                 f"{'The condition is' if len(flags) == 1 else which} unlike any that the flow was "
                 "trained on, so its answer is a guess. Check the units and the length, or widen "
                 "the prior or the simulator.",
+                NovelConditionWarning,
                 stacklevel=2,
             )

@@ -10,6 +10,10 @@ MOST_COLUMNS = 128  # more are projected down
 DISTANCE_MARGIN, RANGE_MARGIN = 1.5, 0.1
 
 
+class NovelConditionWarning(UserWarning):
+    pass
+
+
 @dataclass(frozen=True)
 class Novelty:
     """A range for each column, and a Mahalanobis distance between random features."""

@@ -56,6 +56,11 @@ class Column:
         return self.kind in ("category", "boolean")
 
     @property
+    def wraps(self) -> bool:
+        """Whether it starts anew at midnight."""
+        return self.kind == "time" and not notations.is_duration(self.notation)
+
+    @property
     def n_levels(self) -> int:
         return len(self.levels) + bool(self.n_pooled)
 
@@ -88,7 +93,7 @@ class Column:
 
     def _measured(self, values: pd.Series) -> np.ndarray:
         if self.kind == "time":
-            return notations.read_times(values)
+            return notations.read_times(values, self.notation)
         if self.kind == "date":
             compact = self.notation and _is_compact(values)
             dates = notations.read_dates(values, self.notation) if compact else values
@@ -212,9 +217,9 @@ def interpreted(values: pd.Series, kind: str) -> pd.Series:
     """With text read as in a file: "1,200" is a number, and among numbers or dates "?" is a gap."""
     if kind in ("category", "boolean") or types.infer_dtype(values) not in _TEXT:
         return values
-    return (
-        values.mask(values.isin(GAPS)) if kind in ("date", "time") else interpret(values, "number")
-    )
+    if kind in ("date", "time"):
+        return values.mask(values.astype("str").str.strip().isin(GAPS))
+    return interpret(values, "number")
 
 
 def as_numbers(values: pd.Series) -> pd.Series:

@@ -233,7 +233,7 @@ def _tidy(evidence: Evidence, target: Any, terms: list[Term]) -> Formula | None:
     rows = np.isfinite(design).all(axis=1) & ~np.isnan(y)
     if len(set(inputs)) < len(inputs) or rows.sum() < _LEAST_ROWS + 2 * len(terms):
         return None
-    wraps = column.kind == "time" and len(inputs) == len(terms)
+    wraps = column.wraps and len(inputs) == len(terms)
     design, y, weights = design[rows], y[rows], np.array([term.coefficient for term in terms])
     if len(terms) == 1 and len(inputs) > 1:
         weights[0] = np.median(y[design[:, 0] != 0] / design[design[:, 0] != 0, 0])

@@ -40,7 +40,7 @@ def infer_kind(values: pd.Series) -> str:
         raise ValueError(f"Column {values.name!r} has type {known.dtype}; convert it to numbers.")
     if notations.date_notation(known):
         return "date"
-    if notations.time_notation(known):
+    if len(times := interpreted(known, "time").dropna()) and notations.time_notation(times):
         return "time"
     if types.is_numeric_dtype(known) or types.infer_dtype(known) == "decimal":
         return _numeric_kind(known)
@@ -91,7 +91,7 @@ def learn_column(
     if column.is_label:
         return _learn_labels(column, known, holders)
     _learn_form(column, known)
-    x = column.numbers(known, strict=False)
+    x = column.numbers(known, strict=kind == "time")
     x, holders = x[~np.isnan(x)], holders[~np.isnan(x)]
     if not holders.common(np.zeros(len(x), int)).any():
         return Column(column.name, kind, "float64" if column.notation else column.dtype, True)

@@ -27,7 +27,7 @@ _LEVEL_GAIN, _GIVEN_GAIN = 2.0, 3.0  # on inputs whose pull would be learned too
 _TRUSTED_ROWS, _TRUSTED_SHARE = 100, 0.25
 _KNOTS = np.linspace(-2.5, 2.5, 21)
 
-_TILE_WIDTH = 16  # as if so narrow: each call is followed by work in NumPy, which wants many rows
+_TILE_WIDTH = 32  # as if so narrow: each call is followed by work in NumPy, which wants many rows
 
 
 class _Levels:
@@ -116,32 +116,32 @@ def inputs(encoding: Encoding, points: np.ndarray) -> list[np.ndarray]:
 def draw_levels(
     encoding: Encoding, logits: Function, points: np.ndarray, rng: np.random.Generator
 ) -> None:
-    """Fills the NaN among the levels of `points`, by the compiled `Categories`."""
-    n, size = len(encoding.numeric), tile_size(len(points), _TILE_WIDTH)
-    starts = np.cumsum([0, *encoding.level_counts])
+    """Fills the NaN among the levels of `points`, by the compiled `Categories`.
+
+    Rows that are equal so far form a group, and the network runs once for each group.
+    """
+    n, starts = len(encoding.numeric), np.cumsum([0, *encoding.level_counts])
     uniform = rng.random((len(points), len(encoding.level_counts)), "float32")
-    flag_of = dict(zip(encoding.flagged, range(len(encoding.valued), encoding.n_slots)))
+    whole_rows = points.view(f"V{points.itemsize * encoding.n_slots}")[:, 0]
+    _, firsts, groups = np.unique(whole_rows, return_index=True, return_inverse=True)
+    no_gap = points[:, n:] == NO_GAP
+    points[:, n:][no_gap] = np.nan
+    for slot in encoding.level_order:
+        if not (free := np.isnan(points[:, slot])).any():
+            continue
+        own = slice(starts[slot - n], starts[slot - n + 1])
 
-    def draw(tile: slice) -> None:
-        rows, no_gap = points[tile], points[tile, n:] == NO_GAP
-        rows[:, n:][no_gap] = np.nan
-        levels, z, given = (padded(x, size).copy() for x in inputs(encoding, rows))
-        for slot in encoding.level_order:
-            if not (free := np.isnan(rows[:, slot])).any():
-                continue
-            own = to_numpy(logits(levels, z, given))[
-                : len(rows), starts[slot - n] : starts[slot - n + 1]
-            ]
-            weights = np.exp(np.ascontiguousarray(own.T))
-            weights[1:2] *= ~no_gap[:, slot - n]
-            totals = weights.cumsum(axis=0)
-            drawn = (totals[:-1] < totals[-1] * uniform[tile, slot - n]).sum(axis=0)
-            rows[free, slot] = drawn[free]
-            shown = free & (rows[:, flag_of[slot]] == 0) if slot in flag_of else free
-            levels = levels.copy()  # the backend may still hold the old one
-            levels[: len(rows)][shown, slot - n] = drawn[shown]
+        def totals_of(rows: np.ndarray, no_gap: np.ndarray, own: slice = own) -> np.ndarray:
+            weights = np.exp(to_numpy(logits(*map(np.float32, inputs(encoding, rows))))[:, own])
+            weights[:, 1:2] *= 1 - no_gap
+            return weights.cumsum(axis=1)
 
-    for_each_tile(draw, len(points), size)
+        tiled = in_tiles(totals_of, _TILE_WIDTH, len(points))
+        totals = tiled(points[firsts], no_gap[firsts, slot - n, None])[groups]
+        drawn = (totals[:, :-1] < totals[:, -1:] * uniform[:, slot - n, None]).sum(axis=1)
+        points[free, slot] = drawn[free]
+        keys = groups * totals.shape[1] + drawn * free
+        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
 
 
 def score_quantiles(encoding: Encoding, points: np.ndarray) -> np.ndarray:
@@ -161,11 +161,12 @@ def calibrated(z: np.ndarray, quantiles: np.ndarray | None) -> np.ndarray:
     return z + np.stack([np.interp(own, q, _KNOTS - q) for own, q in zip(z.T, quantiles)], axis=1)
 
 
-def in_tiles(function: Function, width: int) -> Function:
-    """A compiled network as a function of any number of rows."""
+def in_tiles(function: Function, width: int, most_rows: int = 0) -> Function:
+    """A compiled network as a function of any number of rows. Tiles also suit `most_rows`."""
 
     def run(*arrays: np.ndarray) -> np.ndarray:
-        n, size, parts = len(arrays[0]), tile_size(len(arrays[0]), width), {}
+        n, parts = len(arrays[0]), {}
+        size = tile_size(max(n, most_rows), width)
 
         def work(tile: slice) -> None:
             parts[tile.start] = to_numpy(function(*(padded(x[tile], size) for x in arrays)))

@@ -1,4 +1,4 @@
-"""Dates written as numbers, such as 20240131, and times of day, such as 1745 or "17:45"."""
+"""Dates written as numbers, such as 20240131, and times, such as 1745, "5:45 PM" or "72:30"."""
 
 import datetime
 
@@ -9,11 +9,12 @@ from pandas.api import types
 from keras_gen.tables import headers
 
 _COMPACT = {"YYYYMMDD": ("%Y%m%d", 10**4), "YYYYMM": ("%Y%m", 10**2)}
-_CLOCK = r"([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d)(?:\.\d+)?)?"
+_CLOCK = r" *(\d{1,3}):([0-5]\d)(?::([0-5]\d)(?:\.\d+)?)? ?([AP]M|[ap]m)? *"
 _DATE_WORDS = frozenset({"date", "day", "month", "period", "dt", "dob", "ym", "yyyymm", "yyyymmdd"})
 _TIME_WORDS = frozenset({"time", "clock", "hhmm"})
 # Other numbers pass for a date or a clock time about half the time at most, value by value.
 _TELLING_VALUES = 20
+_MOST = 0.9
 
 
 def _whole(known: pd.Series) -> np.ndarray | None:
@@ -52,14 +53,14 @@ def write_dates(dates: pd.Series, notation: str) -> pd.Series:
 
 
 def time_notation(known: pd.Series, declared: bool = False) -> str:
-    """ "HHMM", "HH:MM", "HH:MM:SS", "time" for Python's own, or nothing."""
+    """ "time" for Python's own, "HHMM", "HH:MM", "HH:MM:SS", or nothing.
+
+    The last two may end in " AM". With a single H they are durations, which go past 24.
+    """
     if isinstance(known.iloc[0], datetime.time):
         return "time"
-    if isinstance(known.iloc[0], str) and ":" in known.iloc[0]:
-        text = known.drop_duplicates().astype("str")
-        if not text.str.fullmatch(_CLOCK).all():
-            return ""
-        return "HH:MM:SS" if text.str.len().max() > 5 else "HH:MM"
+    if isinstance(known.iloc[0], str) and known.iloc[:100].astype("str").str.contains(":").any():
+        return _text_notation(known.drop_duplicates().astype("str"), declared)
     if (x := _whole(known)) is None or x.min() < 0 or x.max() > 2400 or (x % 100 >= 60).any():
         return ""
     # Years and round prices avoid 60 to 99 too, but span few hundreds or have few endings.
@@ -71,20 +72,47 @@ def time_notation(known: pd.Series, declared: bool = False) -> str:
     return "HHMM" if declared or telling else ""
 
 
-def read_times(values: pd.Series) -> np.ndarray:
+def _text_notation(text: pd.Series, declared: bool) -> str:
+    """Among many times, another value is a stray, to be reported. Among few, it is a label."""
+    parts = text.str.extract(f"^{_CLOCK}$").dropna(subset=0)
+    needed = _MOST if declared or len(text) > _TELLING_VALUES else 1
+    if len(parts) < needed * len(text):
+        return ""
+    hours = "H" if parts[0].astype(int).max() > 24 else "HH"
+    return hours + ":MM" + ":SS" * bool(parts[2].count()) + " AM" * bool(parts[3].count())
+
+
+def is_duration(notation: str) -> bool:
+    return notation.startswith("H:")
+
+
+def read_times(values: pd.Series, notation: str) -> np.ndarray:
     """Seconds since midnight, in any of the notations; NaN where there is no such time."""
     rows, distinct = pd.factorize(values)
     text = pd.Series(distinct).astype("str").str.removesuffix(".0")
     text = text.where(
-        text.str.contains(":"), text.str.zfill(4).str.replace(r"(\d\d)$", r":\1", regex=True)
+        text.str.contains(":"),
+        text.str.zfill(4).str.replace(r"^(\d\d)(\d\d)$", r"\1:\2", regex=True),
     )
-    parts = text.str.extract(f"^{_CLOCK}$").astype(float).fillna({2: 0})
-    return (parts.to_numpy() @ [3600, 60, 1])[rows]
+    parts = text.str.extract(f"^{_CLOCK}$")
+    hours, minutes, seconds = parts[[0, 1, 2]].astype(float).to_numpy().T
+    hours = np.where(parts[3].isna(), hours, hours % 12 + 12 * parts[3].isin(["PM", "pm"]))
+    total = 3600 * hours + 60 * minutes + np.nan_to_num(seconds)
+    if notation == "H:MM:SS":  # as in a race, where 59:30 comes before 1:02:10
+        total[np.isnan(seconds)] /= 60
+    return np.where((hours <= 24) | is_duration(notation), total, np.nan)[rows]
 
 
 def write_times(seconds: pd.Series, notation: str) -> pd.Series:
     seconds = seconds.round().astype("int64")
+    hours, minutes = seconds // 3600, seconds // 60 % 60
     if notation == "HHMM":
-        return seconds // 3600 * 100 + seconds // 60 % 60
-    stamps = pd.to_datetime(seconds, unit="s").dt
-    return stamps.time if notation == "time" else stamps.strftime("%H:%M:%S").str[: len(notation)]
+        return hours * 100 + minutes
+    if notation == "time":
+        return pd.to_datetime(seconds, unit="s").dt.time
+    halves = notation.endswith("AM")
+    text = ((hours - 1) % 12 + 1 if halves else hours).astype("str")
+    text = text if halves or is_duration(notation) else text.str.zfill(2)
+    for field in (minutes, seconds % 60)[: notation.count(":")]:
+        text += ":" + field.astype("str").str.zfill(2)
+    return text + np.where(hours % 24 < 12, " AM", " PM") if halves else text

@@ -170,7 +170,7 @@ class _Parser:
         column, terms = self.measure(target), tuple(self._terms(ast.parse(right, mode="eval").body))
         if not any(term.factors for term in terms):
             raise SyntaxError
-        wraps = column.kind == "time" and all(len(term.factors) <= 1 for term in terms)
+        wraps = column.wraps and all(len(term.factors) <= 1 for term in terms)
         rule = Formula(self.text, column.name, terms, column.name, wraps=wraps)
         if self._evidence is None:
             return rule
