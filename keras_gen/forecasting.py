@@ -90,7 +90,10 @@ def chosen_model(model: Any, season: int | None, seed: int | None) -> Forecaster
             f"model must be None, or a model such as kg.WaveNet() or kg.CausalConvAR(); got {got}."
         )
     if season not in (None, getattr(model, "season", None)):
-        raise ValueError(f"Give the season to the model, as in {type(model).__name__}({season=}).")
+        name = type(model).__name__
+        if not hasattr(model, "season"):
+            raise ValueError(f"{name} takes no season.")
+        raise ValueError(f"Give the season to the model, as in {name}({season=}).")
     return model
 
 

@@ -254,7 +254,7 @@ def test_no_stale_statistic_is_reported(tmp_path):
 @pytest.mark.parametrize(
     ("action", "message"),
     [
-        (lambda: kg.CausalConvAR(5).fit([1.0, 2, 3]), "too short.*order 5"),
+        (lambda: kg.CausalConvAR(5).fit([1.0, 2, 3]), "too short.*at least 5"),
         (lambda: kg.CausalConvAR(300).solve(simulated(400, (0.5,))), "too short for order 300"),
         (
             lambda: kg.CausalConvAR(max_order=300).solve(simulated(400, (0.5,))),

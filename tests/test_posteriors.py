@@ -240,3 +240,19 @@ def test_pictures_show_the_ranks_and_the_draws():
 def test_mistakes_are_named(action, message):
     with pytest.raises(ValueError, match=message):
         action()
+
+
+@pytest.mark.parametrize("blur", [0, 0.02])
+def test_a_right_posterior_of_a_discrete_parameter_passes_and_a_wrong_one_fails(blur):
+    rng = np.random.default_rng(0)
+    theta = np.c_[rng.integers(2, size=400), rng.normal(size=400)]
+    x = theta + rng.normal(size=(400, 2)) * [0.25, 1]
+    chance = 1 / (1 + np.exp((0.5 - x[:, :1]) / 0.25**2))
+    smooth = rng.normal(x[:, 1:] / 2, 0.5**0.5, (400, 200))
+
+    def problems(chance):
+        flags = rng.normal(rng.random((400, 200)) < chance, blur)
+        return kg.calibration(np.dstack([flags, smooth]), theta, seed=0).problems
+
+    assert problems(chance) == []
+    assert "Parameter 0" in problems(chance / 3)[0]

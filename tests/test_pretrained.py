@@ -151,7 +151,6 @@ def test_a_fit_is_made_where_there_is_enough_to_learn_from(rng, monkeypatch):
         forecast(many[0], 1, epoch=3)
 
 
-@pytest.mark.once
 def test_one_shift_of_level_does_not_put_a_series_into_logs():
     t = np.arange(300)
     x = (
@@ -161,3 +160,27 @@ def test_one_shift_of_level_does_not_put_a_series_into_logs():
         + 100 * (t >= 280)
     )
     assert kg.WaveNet().describe(x) == "season 12, in levels"
+
+
+@pytest.mark.parametrize("model", [kg.WaveNet, kg.CausalConvAR])
+def test_what_has_fallen_from_thousands_to_none_is_forecast_in_single_figures(model):
+    rng = np.random.default_rng(0)
+    logs = np.r_[np.full(30, 9.0), np.linspace(9, -1, 20), np.full(5, -1.0)]
+    cases = rng.poisson(np.exp(logs + rng.normal(0, 0.7, (8, 55))))
+    for history in cases:
+        forecast = kg.forecast(history, 3, seed=0, model=model(), verbose=0)
+        assert forecast.median.max() < 3 and forecast.mean.max() < 10
+
+
+def test_zeros_before_a_launch_can_be_judged_by_a_model_in_logs(rng):
+    growth = np.exp(np.linspace(-1, 8, 50) + rng.normal(0, 0.2, 50))
+    sales = rng.poisson(np.r_[np.zeros(25), growth])
+    model = kg.CausalConvAR().solve(sales)
+    assert "in logs" in str(model.statistics())
+    assert kg.anomalies(sales, model=model)["tail_probability"][:25].min() > 0.01
+
+
+def test_orders_of_any_size_with_nothing_between_stay_out_of_logs():
+    rng = np.random.default_rng(0)
+    orders = np.ceil(rng.exponential(100, (50, 150))) * (rng.random((50, 150)) < 0.3)
+    assert kg.WaveNet().describe(list(orders)) == "no season, as counts"

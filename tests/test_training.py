@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import keras_gen as kg
+from keras_gen.backend.devices import adam
 from tests import zoo
 
 import keras  # isort: skip
@@ -155,13 +156,17 @@ def test_single_batches_work_after_a_fused_fit_and_fit_works_after_them():
 
 
 @pytest.mark.parametrize(
-    "kind", ["Adam", "RMSprop", "Lamb"] if keras.backend.backend() == "torch" else ["Adam"]
+    "kind",
+    ["Adam", "RMSprop", "Lamb", "default"] if keras.backend.backend() == "torch" else ["Adam"],
 )
 def test_the_fast_loop_equals_keras_own_steps(kind):
     results = []
     for fast in (True, False):
         flow, dataset = zoo.flow(network="mlp")(), kg.CouplingDataset(zoo.POINTS, 32, seed=0)
-        flow.compile(getattr(keras.optimizers, kind)(0.01, global_clipnorm=0.5))
+        if kind == "default":
+            flow.compile(adam(learning_rate=0.01, weight_decay=2.0))
+        else:
+            flow.compile(getattr(keras.optimizers, kind)(0.01, global_clipnorm=0.5))
         flow.adapt(dataset)
         batches = flow.batches(dataset)
         for start in (0, 5):

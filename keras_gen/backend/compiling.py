@@ -43,7 +43,7 @@ def compiled(function: Function, layer: keras.Layer) -> Function:
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
     """Like `ops.convert_to_numpy`, without its copy. The result may be read-only."""
-    return tensor.detach().cpu().numpy() if NAME == "torch" else np.asarray(tensor)
+    return tensor.detach().cpu().numpy() if hasattr(tensor, "detach") else np.asarray(tensor)
 
 
 def supports_xla(layer: keras.Layer) -> bool:
@@ -68,7 +68,7 @@ def _jax_function(function: Function, layer: keras.Layer, example: tuple) -> Fun
     variables = layer.variables
 
     def stateless(values: list[Tensor], *arrays: Tensor) -> Any:
-        with keras.StatelessScope(list(zip(variables, values))):
+        with keras.StatelessScope(list(zip(variables, values)), collect_losses=True):
             return function(*arrays)
 
     def values() -> list[Tensor]:

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 NAME: str = keras.backend.backend()
+DEFAULT_OPTIMIZER = "default_adam"
 
 
 @functools.cache
@@ -71,6 +72,7 @@ def device_scope(model: keras.Model) -> contextlib.AbstractContextManager:
 
 def adam(**options: Any) -> keras.Optimizer:
     """Keras' Adam. Under tf.distribute it would clip each replica's part of the gradient alone."""
+    options["name"] = DEFAULT_OPTIMIZER
     if NAME != "tensorflow":
         return keras.optimizers.Adam(**options)
     import tensorflow as tf

@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import torch
 
+from keras_gen.backend.devices import DEFAULT_OPTIMIZER
+
 _ELEMENTWISE = ("Adam", "SGD", "RMSprop")
 
 
@@ -18,7 +20,8 @@ def flat_optimizer(optimizer: keras.Optimizer, weights: list[keras.Variable]) ->
     module, name = type(optimizer).__module__, type(optimizer).__name__
     if not (module.startswith("keras.") and name in _ELEMENTWISE and weights):
         return optimizer
-    if optimizer.clipnorm or optimizer.weight_decay or any(w.constraint for w in weights):
+    may_exempt = optimizer.weight_decay and optimizer.name != DEFAULT_OPTIMIZER  # some from decay
+    if optimizer.clipnorm or may_exempt or any(w.constraint for w in weights):
         return optimizer
     flat = keras.Variable(_joined([weight.value.detach() for weight in weights]), name="flat")
     twin = optimizer.from_config(optimizer.get_config())

@@ -16,6 +16,7 @@ from keras_gen.flows.novelty import NovelConditionWarning
 from keras_gen.flows.observations import Observations, by_name, column_names
 from keras_gen.plots import posteriors
 from keras_gen.seeds import Seed, generator
+from keras_gen.tables.marginals import grid_step
 
 LEVELS = (0.5, 0.8, 0.95)
 LEAST_SIMULATIONS, LEAST_DRAWS = 50, 20
@@ -130,6 +131,7 @@ def calibration(
         )
     index = pd.Index(names or range(truth.shape[1]), name="parameter")
 
+    truth, draws = _rounded_alike(truth, draws)
     ranks = _ranks(truth, draws, rng)
     scores, means = stats.norm.ppf(ranks), draws.mean(axis=1)
     coverage = {level: (np.abs(ranks - 0.5) < level / 2).mean(axis=0) for level in LEVELS}
@@ -162,6 +164,13 @@ def _draws(
     # Of many simulations one is odd, and the ranks judge it too.
     with warnings.catch_warnings(action="ignore", category=NovelConditionWarning):
         return truth[kept], np.asarray(flow.sample(n_draws, condition=condition, seed=rng))
+
+
+def _rounded_alike(truth: np.ndarray, draws: np.ndarray) -> list[np.ndarray]:
+    """A flow is smooth, so its draws of a discrete parameter only stand for the nearest value."""
+    steps, least = np.array([grid_step(column)[1] for column in truth.T]), truth.min(axis=0)
+    unit = np.where(steps, steps, 1)
+    return [np.where(steps, least + np.round((x - least) / unit) * unit, x) for x in (truth, draws)]
 
 
 def _ranks(truth: np.ndarray, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -219,8 +228,10 @@ def _is_uneven(ranks: np.ndarray, chance: float) -> bool:
 def _distances(truth: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Mahalanobis distances. The truth counts in the covariance, so that it is like any draw."""
     points = np.concatenate([truth[:, None], draws], axis=1)
-    axes = np.linalg.svd(points - points.mean(axis=1, keepdims=True), full_matrices=False)[0]
-    distances = np.sum(axes * axes, axis=2, keepdims=True)
+    points = points - np.median(points, axis=1, keepdims=True)  # so a certain value is exactly 0
+    points = (points - points.mean(axis=1, keepdims=True)) / (points.std(1, keepdims=True) + 1e-300)
+    axes, sizes, _ = np.linalg.svd(points, full_matrices=False)
+    distances = np.sum(axes * axes * (sizes[:, None] > 1e-9), axis=2, keepdims=True).round(12)
     return distances[:, 0], distances[:, 1:]
 
 

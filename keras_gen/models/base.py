@@ -17,10 +17,11 @@ from keras_gen.backend.compiling import Function, Tensor, compiled, to_numpy
 from keras_gen.models.stateful import StatefulModel
 from keras_gen.training.batches import Feed, SeededDataset
 from keras_gen.training.callbacks import Guard, KeepBest, needs_every_batch, sets_learning_rate
-from keras_gen.training.plan import Job, Plan
+from keras_gen.training.plan import Job, Plan, Selection
 from keras_gen.training.streams import Stream, n_batches
 
 _STEPS_ON_OWN_BATCHES = 5000  # the budget where nothing is known of the data
+_PATIENCE = 5  # epochs
 _KERAS_ARGUMENTS = list(inspect.signature(keras.Model.fit).parameters)[3:]
 
 
@@ -92,7 +93,9 @@ class GenerativeModel[State](StatefulModel[State]):
         """How to train on this data."""
         if job.validation_split:
             raise ValueError(f"{type(self).__name__} takes validation_data, not validation_split.")
-        return Plan(self.batches(job.data, job.batch_size), validation=self.held_out(job))
+        held = self.held_out(job)
+        selection = None if held is None else Selection(self.loss_on(held), 0.0, _PATIENCE)
+        return Plan(self.batches(job.data, job.batch_size), validation=held, selection=selection)
 
     def predictions(self, x: Any) -> Any:
         """What `predict` gives for plain data."""
@@ -116,14 +119,22 @@ class GenerativeModel[State](StatefulModel[State]):
         losses = losses + sum(ops.sum(ops.cast(penalty, "float32")) for penalty in self.losses)
         return _Mean(name="mean", dtype="float32")(losses, losses)
 
-    def loss_on(self, dataset: SeededDataset, losses: Function) -> Callable[[], float]:
-        """A function that gives the mean of `losses(x, y, y_pred)` at the weights of its time."""
+    def loss_on(
+        self, dataset: SeededDataset, losses: Function | None = None
+    ) -> Callable[[], float]:
+        """A function that gives the loss at the weights of its time.
+
+        That is the mean of `losses(x, y, y_pred)`, or by default what `compute_loss` gives.
+        """
         structure = dataset[0]
         batches = [keras.tree.flatten(dataset[index]) for index in range(len(dataset))]
 
         def mean(*leaves: Tensor) -> Tensor:
-            x, y, *weights = keras.tree.pack_sequence_as(structure, leaves)
-            return ops.mean(losses(x, y, self(x)) * (weights[0] if weights else 1))
+            batch = keras.tree.pack_sequence_as(structure, leaves)
+            x, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
+            if losses is None:
+                return self.compute_loss(x=x, y=y, y_pred=self(x), sample_weight=weights)
+            return ops.mean(losses(x, y, self(x)) * (1 if weights is None else weights))
 
         function = self.cached("loss", lambda: compiled(mean, self))
         return lambda: float(np.mean([to_numpy(function(*batch)) for batch in batches]))
@@ -155,7 +166,7 @@ class GenerativeModel[State](StatefulModel[State]):
             epochs: If None, the model sets the budget and may stop early.
             verbose: As in Keras.
             callbacks: As in Keras.
-            validation_split: The share of plain data to hold out.
+            validation_split: The share of plain data to hold out, if the model's `plan` can.
             validation_data: Held-out data like `x`, which picks the best epoch.
             steps_per_epoch: By default a fixed share of the budget.
             **kwargs: The model's `data_keywords`, such as `condition`; else Keras' arguments.
@@ -209,11 +220,13 @@ class GenerativeModel[State](StatefulModel[State]):
         """Moves the keywords that describe the data out of `kwargs`."""
         keywords = {key: kwargs.pop(key) for key in self.data_keywords if key in kwargs}
         keywords = {key: value for key, value in keywords.items() if value is not None}
-        unwanted = [y, kwargs.get("class_weight"), kwargs.get("sample_weight")]
-        if x is None or any(value is not None for value in unwanted):
+        others = {"y": y} | {key: kwargs.get(key) for key in ("class_weight", "sample_weight")}
+        unwanted = [name for name, value in others.items() if value is not None]
+        if x is None or unwanted:
             raise ValueError(
-                f"{type(self).__name__} takes its data as the first argument, with no y or "
-                f"class_weight. Its keywords for data are: {checks.listing(self.data_keywords)}."
+                f"{type(self).__name__} takes its data as the first argument, with no "
+                f"{' or '.join(unwanted or ['y'])}. Its keywords for data are: "
+                f"{checks.listing(self.data_keywords) or 'none'}."
             )
         checks.optional_count("batch_size", batch_size)
         x = self._gathered(x, most_parts)

@@ -71,6 +71,7 @@ class CausalConvAR(Forecaster[Regression]):
     """
 
     state_type = Regression
+    uses_weights = True
 
     def __init__(
         self,
@@ -117,11 +118,9 @@ class CausalConvAR(Forecaster[Regression]):
 
     def panel(self, data: Any, **keywords: Any) -> Panel:
         """Plain least squares knows no season to keep in step with, and so skips closed steps."""
-        panel, least = super().panel(data, **keywords), self.least_history
-        if isinstance(data, WindowDataset):  # its windows are cut already
-            return panel
-        panel = panel.compacted() if self._is_plain else panel
-        return panel.without(panel.too_short(least, f"order {least}")) if least > 1 else panel
+        if self._is_plain and not isinstance(data, WindowDataset):
+            data, keywords = panel_of(data, schema=self.schema, **keywords).compacted(), {}
+        return super().panel(data, **keywords)
 
     def season_of(self, x: Any, **keywords: Any) -> int:
         transform = self.state.design.transform

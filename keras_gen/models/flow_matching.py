@@ -1009,6 +1009,11 @@ class FlowMatching(GenerativeModel[FlowState]):
             space = asked.map(operator.itemgetter(rows // n))
             z = self._starts(rng, space, None if x_0 is None else x_0[rows % n])
             result[rows] = space.decode(self._integrate(z, times, space.features, **options))
+            if not np.isfinite(result[start : start + chunk]).all():
+                raise checks.DivergenceError(
+                    "The samples are not finite: the condition lies too far from those of "
+                    "training. Check its units, and the order of its columns."
+                )
         return result.reshape(*[m] * many, n, *states, *state.shape)
 
     def _integrate(

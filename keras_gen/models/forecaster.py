@@ -29,11 +29,15 @@ class Forecaster[State](GenerativeModel[State]):
     """The base class of `WaveNet` and `CausalConvAR`, and of your own model of time series.
 
     Every method that takes series also takes the keywords that describe them, as `kg.forecast`
-    does, and a trained model remembers them. Those that train also take a `sample_weight` for each
-    series or each value. A subclass keeps a `schema` in its state, and implements `simulate`.
+    does, and a trained model remembers them. A subclass keeps a `schema` in its state, and
+    implements `simulate`.
 
     Args:
         seed: Fixes the first weights and the batches.
+
+    Attributes:
+        uses_weights: Whether `fit` takes a `sample_weight` for each series or each value, as both
+            of ours do. `batches` then finds it as the `(time, 1)` `weights` of each series.
 
     Example:
         >>> model = kg.CausalConvAR().solve(kg.datasets.nile())
@@ -43,6 +47,7 @@ class Forecaster[State](GenerativeModel[State]):
 
     data_keywords = KEYWORDS
     dataset_type = WindowDataset
+    uses_weights = False
 
     @property
     def least_history(self) -> int:
@@ -85,7 +90,7 @@ class Forecaster[State](GenerativeModel[State]):
 
     def next_values(self, panel: Panel) -> list[np.ndarray]:
         """For each series, `(time, channels)`: at each time, the expected value of the next."""
-        raise NotImplementedError
+        raise NotImplementedError(f"For predict, {type(self).__name__} needs a next_values method.")
 
     def check_history(self, panel: Panel) -> None:
         """Refuse series that the model cannot continue."""
@@ -97,7 +102,10 @@ class Forecaster[State](GenerativeModel[State]):
 
     def panel(self, data: Any, **keywords: Any) -> Panel:
         """`data` in the one internal form, checked against what the model was adapted to."""
-        return panel_of(data, schema=self.schema, **keywords)
+        panel, least = panel_of(data, schema=self.schema, **keywords), self.least_history
+        if isinstance(data, WindowDataset) or least == 1:  # its windows are cut already
+            return panel
+        return panel.without(panel.too_short(least, "this model"))
 
     def season_of(self, x: Any, **keywords: Any) -> int:
         """The season with which this data is forecast."""
@@ -117,7 +125,12 @@ class Forecaster[State](GenerativeModel[State]):
         )
 
     def prepare(self, x: Any, **keywords: Any) -> Any:
-        return x if isinstance(x, WindowDataset) else self.panel(x, **keywords)
+        if isinstance(x, WindowDataset):
+            return x
+        panel = self.panel(x, **keywords)
+        if not self.uses_weights and panel.series[0].weights is not None:
+            raise ValueError(f"{type(self).__name__} takes no sample_weight: see uses_weights.")
+        return panel
 
     def prepare_validation(self, validation_data: Any, data: Any) -> Any:
         """Series, or with covariates in arrays the tuple `(series, covariates)`."""
@@ -203,7 +216,8 @@ class Forecaster[State](GenerativeModel[State]):
                 paths[index, :, closed[(panel.ends[index] + steps[index]) % len(closed)]] = 0
         if not np.isfinite(paths).all():
             raise checks.DivergenceError(
-                "The paths overflowed: the model is explosive. Use a shorter horizon."
+                "The paths are not finite. The model may be explosive, so that it needs a shorter "
+                "horizon; or its simulate may have met a gap, which is NaN."
             )
         if nonnegative:
             lowest = np.stack([np.fmin.reduce(one.values) for one in panel.targets().series])

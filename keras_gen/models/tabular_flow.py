@@ -397,7 +397,7 @@ class TabularFlow(GenerativeModel[TableState]):
         calibrates = encoding.numeric and source.sample_weight is None and not self._narrow
         finish = self._calibrate if calibrates else None
         self.set_state(dataclasses.replace(self.state, quantiles=None))
-        return Plan(rows, steps, rate, decay, (), validation, selection, finish)
+        return Plan(rows, steps, rate, decay, validation, selection, finish)
 
     def _score(self, loss: Callable[[], float]) -> float:
         """Categories are memorised long before numbers are learned, so they keep their own best.

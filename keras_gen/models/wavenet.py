@@ -74,6 +74,7 @@ class WaveNet(Forecaster[Setting]):
     """
 
     state_type = Setting
+    uses_weights = True
 
     def __init__(
         self,

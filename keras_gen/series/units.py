@@ -6,6 +6,9 @@ from keras_gen.series.jumps import find_shift
 from keras_gen.series.masked import mean
 
 LOG_EVIDENCE = 1.0  # in nats: by how much logs have to explain a history better than levels
+CLEAR_LOG_EVIDENCE = 5.0  # which series that suit levels all but never reach
+# For each value, where there are zeros. Sizes that merely vary, as of orders, stay below.
+EVIDENCE_WITH_ZEROS = 0.3
 _ENOUGH_ROWS = 100_003  # a prime, so that a stride is unlikely to fall in step with a season
 
 
@@ -23,7 +26,9 @@ def centre_and_scale(values: np.ndarray, centred: bool = True) -> tuple[np.ndarr
     return centre, np.where(scale > 1e-14 * np.abs(centre), scale, 1.0)
 
 
-def suits_logs(values: np.ndarray, season: int, least: float = LOG_EVIDENCE) -> np.ndarray:
+def suits_logs(
+    values: np.ndarray, season: int, least: float | np.ndarray = LOG_EVIDENCE
+) -> np.ndarray:
     """`(rows, 1)`, by the Laplace likelihood of changes from step to step and season to season."""
     known, positive = np.isfinite(values), ~(values <= 0).any(axis=1, keepdims=True)
     shifted = np.arange(values.shape[1]) >= find_shift(values)[0]
@@ -38,3 +43,20 @@ def suits_logs(values: np.ndarray, season: int, least: float = LOG_EVIDENCE) -> 
         gain = np.log((plain + 1e-300) / (logged + 1e-300)) - jacobian
         gains.append(gain * pairs.sum(axis=1, keepdims=True))
     return positive & (np.mean(gains, axis=0) > least)
+
+
+def log_offsets(values: np.ndarray, season: int) -> np.ndarray:
+    """`(rows, 1)`: what to add so that a row with zeros can go into logs; 0 if it should not.
+
+    In levels, what has fallen from thousands to none would still be expected to move by thousands.
+    """
+    offsets = np.zeros((len(values), 1))
+    if (rows := np.fmin.reduce(values, axis=1) == 0).any():
+        x = values[rows]
+        least = x.min(axis=1, keepdims=True, where=x > 0, initial=np.inf)
+        least[np.isinf(least)] = 1
+        needed = EVIDENCE_WITH_ZEROS * (x > 0).sum(axis=1, keepdims=True)
+        positive = np.where(x > 0, x + least, np.nan)
+        clear = suits_logs(positive, season, np.maximum(needed, CLEAR_LOG_EVIDENCE))
+        offsets[rows] = least * (clear & suits_logs(x + least, season))
+    return offsets

@@ -72,9 +72,9 @@ class Guard(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not math.isfinite(logs["loss"]):
             raise checks.DivergenceError(
-                f"Training diverged: the loss was {logs['loss']} in epoch {epoch + 1}. Lower the "
-                "learning rate, clip the gradients, or keep standardize=True. The model is back "
-                "to what it was before this fit."
+                f"Training diverged: the loss was {logs['loss']} in epoch {epoch + 1}. Check that "
+                "the batches are finite and standardised, lower the learning rate, or clip the "
+                "gradients. The model is back to what it was before this fit."
             )
 
 

@@ -1,6 +1,6 @@
 """What `fit` asks of a model, and the model's answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,7 +68,6 @@ class Plan:
         steps: The budget.
         learning_rate: Of the default optimizer, at the start.
         weight_decay: Of the default optimizer.
-        no_decay: The weights that it leaves alone.
         validation: The batches that give `val_loss`.
         selection: Without it, the last epoch is kept.
         finish: Called with the final weights in place, also after Ctrl-C.
@@ -82,7 +81,6 @@ class Plan:
     steps: int = 2000
     learning_rate: float = 0.005
     weight_decay: float | None = None
-    no_decay: Sequence[keras.Variable] = ()
     validation: SeededDataset | None = None
     selection: Selection | None = None
     finish: Callable[[], None] | None = None
@@ -90,7 +88,7 @@ class Plan:
     def optimizer(self, steps: int, decays: bool) -> keras.Optimizer:
         """Adam for `steps` steps. If it `decays`, its rate falls in a straight line to zero."""
         falling = keras.optimizers.schedules.PolynomialDecay(self.learning_rate, steps, 0.0)
-        optimizer = adam(
+        return adam(
             learning_rate=falling if decays else self.learning_rate,
             beta_2=BETA_2,
             weight_decay=self.weight_decay,
@@ -98,8 +96,6 @@ class Plan:
             use_ema=True,
             ema_momentum=1 - 1 / (1 + AVERAGED_SHARE * steps),
         )
-        optimizer.exclude_from_weight_decay(list(self.no_decay))
-        return optimizer
 
 
 def epoch_length(steps: int) -> int:

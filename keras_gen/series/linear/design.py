@@ -13,7 +13,7 @@ from keras_gen.series.linear.statistics import growth
 from keras_gen.series.linear.transform import LATEST, Transform, channels_in_logs
 from keras_gen.series.panel import Panel
 from keras_gen.series.seasons import find_season
-from keras_gen.series.units import centre_and_scale, stride_for
+from keras_gen.series.units import CLEAR_LOG_EVIDENCE, centre_and_scale, stride_for
 
 SEASONS, HOURLY_SEASONS = 2, 7  # that least squares may look back over: hourly data has a week too
 SHRUNK_SEASONS = 7  # shrinkage makes a long past cheap
@@ -22,7 +22,6 @@ LEAST_SEASONS = 1.5  # in the longest series, to learn anything from season to s
 COCHRANE_ORCUTT_STEPS = 3
 # Plain least squares is kept where it needs no help
 LEAST_PLAIN_LENGTH = 100  # in fewer values the criteria miss a faint season
-CLEAR_LOG_EVIDENCE = 5.0  # nats, which series that suit levels all but never reach
 NEW_LEVEL = 4.0  # standard deviations from the mean, for a shift too recent to show in the roots
 RECENT = 20  # values, which are left out of that mean
 ROWS_PER_COEFFICIENT = 20  # then estimating adds a twentieth to the squared error

@@ -9,7 +9,7 @@ import numpy as np
 from keras_gen.io.large import joined
 from keras_gen.series.jumps import find_shift, without_spike
 from keras_gen.series.panel import Panel, Series
-from keras_gen.series.units import LOG_EVIDENCE, suits_logs
+from keras_gen.series.units import LOG_EVIDENCE, log_offsets, suits_logs
 
 LATEST = 2000  # values that decide on logs
 
@@ -20,10 +20,10 @@ class Transform:
     logs: list[bool] | None = None  # of each channel; None if each series decides for itself
 
     def logged(self, panel: Panel) -> np.ndarray:
-        """`(series, channels)`: whether the regression is on logs."""
-        return np.array(
-            [self.logs or channels_in_logs(s.values, self.season) for s in panel.series]
-        )
+        """`(series, channels)`: whether the regression is on logs. Zeros alone have none."""
+        chosen = [self.logs or channels_in_logs(s.values, self.season) for s in panel.series]
+        moved = [(np.abs(s.values[-LATEST:]) > 0).any(axis=0) for s in panel.series]
+        return np.logical_and(chosen, moved)
 
     def paddings(self, panel: Panel, order: int) -> np.ndarray:
         """Enough values before each series that all after its first season can be targets."""
@@ -74,7 +74,8 @@ class Transform:
 
 def channels_in_logs(values: np.ndarray, season: int, least: float = LOG_EVIDENCE) -> list[bool]:
     rows = without_spike(np.array(values[-LATEST:].T, "float64"))
-    return (suits_logs(rows, season, least)[:, 0] & ~(values[-LATEST:] <= 0).any(axis=0)).tolist()
+    positive = suits_logs(rows, season, least)[:, 0] & ~(values[-LATEST:] <= 0).any(axis=0)
+    return (positive | (log_offsets(rows, season)[:, 0] > 0)).tolist()
 
 
 def _splice(values: np.ndarray, shift: int, season: int) -> None:
@@ -84,7 +85,7 @@ def _splice(values: np.ndarray, shift: int, season: int) -> None:
 
 
 def _log(values: np.ndarray) -> np.ndarray:
-    """A model that was fitted on logs may later meet a zero: it counts as the least value."""
+    """A zero counts as the least positive value."""
     if len(values) and values.max() <= 0:
         raise ValueError("The model was fitted on logs, but this series has no positive value.")
     return np.log(np.maximum(values, values.min(where=values > 0, initial=np.inf)))

@@ -13,7 +13,7 @@ from keras_gen.backend.compiling import Function, Tensor, to_numpy
 from keras_gen.backend.tiles import for_each_tile, padded
 from keras_gen.series.comovement import SharedNoise
 from keras_gen.series.wavenet.inputs import Histories, Origins
-from keras_gen.series.wavenet.marginals import Marginals
+from keras_gen.series.wavenet.marginals import Marginals, with_finite_mean
 from keras_gen.series.wavenet.network import (
     N_LAGS,
     Network,
@@ -127,6 +127,8 @@ class Generator:
                 x.reshape(n_series, n_steps, *x.shape[2:]) for x in self.decode(*shared, *each)
             )
             units = origins.context.units
+            in_logs = origins.batch(units.logs)[..., None]
+            quantiles = np.where(in_logs, with_finite_mean(quantiles, history["unit"]), quantiles)
             odds = np.where(origins.batch(units.intermittent), logs[..., 0], -np.inf)
             one = (
                 origins.batch(units.intermittent & units.counts) / history["unit"]

@@ -15,6 +15,7 @@ SMALL_EXCESS = 5.0  # beyond it, the quantiles give the better mean
 # The head's scale collapses among zeros, so the path that had the last sale would get the next one
 # too, and sums over steps would be far too wide. So much of a step's spread is noise in any case.
 INTERMITTENT_NOISE = 0.5
+_TAIL = np.searchsorted(LEVELS, 0.85)  # the quantile at which the upper one begins
 
 
 @dataclass
@@ -60,6 +61,16 @@ class Marginals:
         """One step's draws, no further out than twice the outermost quantiles."""
         median = self.quantiles[..., len(SCORES) // 2]
         return np.clip(draws, *(2 * self.quantiles[..., end] - median for end in (0, -1)))
+
+
+def with_finite_mean(quantiles: np.ndarray, log_unit: np.ndarray) -> np.ndarray:
+    """Of logs, in steps of `log_unit`: the upper tail of the values falls at least as 1 / x.
+
+    The network judges its tails in logs. Undone, one path in a hundred could decide the mean.
+    """
+    rises = np.log((1 - LEVELS[_TAIL]) / (1 - LEVELS[_TAIL:]))
+    highest = quantiles[..., _TAIL, None] + rises / log_unit[..., None]
+    return np.concatenate([quantiles[..., :_TAIL], np.minimum(quantiles[..., _TAIL:], highest)], -1)
 
 
 def _counts(sizes: np.ndarray, positive: np.ndarray, excess: np.ndarray) -> np.ndarray:

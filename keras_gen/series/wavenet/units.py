@@ -4,7 +4,7 @@ import numpy as np
 
 from keras_gen.series.jumps import LEAST_OTHERS, without_spike
 from keras_gen.series.masked import mean
-from keras_gen.series.units import suits_logs
+from keras_gen.series.units import log_offsets, suits_logs
 
 ZERO_SHARE = 0.1  # a series with more zeros, and nothing below, is intermittent
 HEADROOM = 2.0  # above this many times the largest value, logs go on as a straight line
@@ -23,14 +23,16 @@ class Units:
     """
 
     def __init__(self, values: np.ndarray, season: int, as_counts: bool) -> None:
-        known = np.isfinite(values)
+        known, self.tamed = np.isfinite(values), without_spike(values)
+        self._offset = log_offsets(self.tamed, season) * (not as_counts)
+        values = values + self._offset
         n = np.maximum(known.sum(axis=1, keepdims=True), 1)
         self.nonnegative = ~(values < 0).any(axis=1, keepdims=True)
         self.zeros = (values == 0).sum(axis=1, keepdims=True) / n
         whole = ~(np.abs(values - np.round(values)) > 0).any(axis=1, keepdims=True)
         self.intermittent = self.nonnegative & (self.zeros > ZERO_SHARE)
         self.counts = self.intermittent & whole | as_counts
-        values = self.tamed = without_spike(values)
+        values = self.tamed + self._offset
         self.least_positive = values.min(axis=1, keepdims=True, where=values > 0, initial=np.inf)
         self.least_positive = np.where(whole, 1, self.least_positive)
         low, high = (np.nan_to_num(f.reduce(values, 1, keepdims=True)) for f in (np.fmin, np.fmax))
@@ -59,11 +61,11 @@ class Units:
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         """Of `(rows, time)`."""
-        return np.clip((self._warped(values) - self.origin) / self.unit, -1e9, 1e9)
+        return np.clip((self._warped(values + self._offset) - self.origin) / self.unit, -1e9, 1e9)
 
     def backward(self, z: np.ndarray) -> np.ndarray:
         """Of `(rows, anything)`."""
         values, logs = self.origin + self.unit * ~self.fixed * z, self.logs[:, 0]
         warped = values[logs]
         values[logs] = self._knee[logs] * (np.exp(np.minimum(warped, 0)) + np.maximum(warped, 0))
-        return values
+        return values - self._offset
