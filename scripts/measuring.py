@@ -35,6 +35,18 @@ def peak_megabytes() -> float:
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def anonymous_peak(process: subprocess.Popen) -> float:
+    """The most megabytes that it holds until it ends, without mapped files. It needs Linux."""
+    peak = 0
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text().partition("RssAnon:")[2]
+        peak = max(peak, int((status or "0").split()[0]))
+        time.sleep(0.05)
+    if process.returncode:
+        raise RuntimeError(f"{process.args!r} failed.")
+    return peak / 1024
+
+
 def environment(backend: str) -> dict[str, str]:
     settings = {"KERAS_BACKEND": backend, "PYTHONPATH": str(HERE.parent), "MPLBACKEND": "agg"}
     return {**os.environ, **settings, "TF_CPP_MIN_LOG_LEVEL": "3"}

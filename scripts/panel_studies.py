@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from measuring import environment
+from measuring import anonymous_peak, environment
 from pyarrow import parquet
 
 import keras_gen as kg
@@ -53,20 +53,17 @@ def _write_sales(path: Path, n_series: int) -> None:
 
 
 def scale() -> None:
-    """Series of 200 values, 28 steps ahead. Memory is without mapped files, and needs Linux."""
+    """Series of 200 values, 28 steps ahead."""
     for n_series in (10_000, 100_000):
         with tempfile.TemporaryDirectory() as folder:
             _write_sales(Path(folder, "in.parquet"), n_series)
             line = "-m keras_gen forecast in.parquet --horizon 28 -o out.parquet"
-            start, peak, settings = time.perf_counter(), 0, environment(os.environ["KERAS_BACKEND"])
+            start, settings = time.perf_counter(), environment(os.environ["KERAS_BACKEND"])
             with subprocess.Popen([sys.executable, *line.split()], cwd=folder, env=settings) as run:
-                while run.poll() is None:
-                    status = Path(f"/proc/{run.pid}/status").read_text().partition("RssAnon:")[2]
-                    peak = max(peak, int((status or "0").split()[0]))
-                    time.sleep(0.1)
+                peak = anonymous_peak(run)
             rows = parquet.read_metadata(Path(folder, "out.parquet")).num_rows
             seconds = time.perf_counter() - start
-            print(f"{n_series:,} series: {rows:,} rows in {seconds:.0f} s, {peak / 1024:.0f} MB")
+            print(f"{n_series:,} series: {rows:,} rows in {seconds:.0f} s, {peak:.0f} MB")
 
 
 if __name__ == "__main__":

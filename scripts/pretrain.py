@@ -18,7 +18,7 @@ from keras_gen.training.batches import Batch
 
 import keras  # isort: skip
 
-STEPS, EPOCH, BATCH_SIZE = 20_480, 1024, 256
+STEPS, EPOCH, BATCH_SIZE = 24_576, 1024, 256
 LEARNING_RATE, WARM_UP, WEIGHT_DECAY = 0.003, 0.02, 0.02
 
 

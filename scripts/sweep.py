@@ -23,10 +23,10 @@ COMMANDS = (
     "sample table.keras -n 1000",
     "impute table.keras gaps.csv",
     "evaluate table.keras table.csv",
-    "fit points.csv -o points.keras",
-    "score points.keras points.csv",
+    "score table.keras table.csv",
     "forecast series.csv --horizon 14",
     "backtest series.csv --horizon 14",
+    "anomalies one.csv",
 )
 
 
@@ -47,13 +47,12 @@ def table(n: int) -> pd.DataFrame:
     )
 
 
-def series(n: int) -> pd.DataFrame:
-    rng, dates = np.random.default_rng(0), pd.date_range("2020-01-01", periods=400)
-    walks = (
-        rng.normal(size=(n, 400)).cumsum(axis=1) + rng.normal(0, 3, (n, 7))[:, dates.day_of_week]
-    )
+def series(n: int, length: int = 400, step: str = "D") -> pd.DataFrame:
+    rng, dates = np.random.default_rng(0), pd.date_range("2020-01-01", periods=length, freq=step)
+    walks = rng.normal(size=(n, length)).cumsum(axis=1)
+    walks += rng.normal(0, 3, (n, 7))[:, dates.day_of_week]
     return pd.DataFrame(
-        {"unique_id": np.arange(n).repeat(400), "ds": np.tile(dates, n), "y": walks.ravel()}
+        {"unique_id": np.arange(n).repeat(length), "ds": np.tile(dates, n), "y": walks.ravel()}
     )
 
 
@@ -93,7 +92,7 @@ def series_jobs(scale: float, folder: Path) -> Jobs:
     yield "AR forecast", lambda: linear.forecast(frame, 28)
     yield "WaveNet fit", lambda: net.fit(frame, verbose=0)
     yield "WaveNet forecast", lambda: net.forecast(frame, 28)
-    yield "WaveNet, 1 series, long", lambda: net.forecast(frame[:400], int(10_000 * scale), 10)
+    yield "WaveNet, 1 series, long", lambda: net.forecast(frame[:400], int(1000 * scale), 10)
     yield "AR backtest", lambda: kg.backtest(linear, frame, 14)
 
 
@@ -110,8 +109,8 @@ def cold_starts(backend: str, scale: float) -> dict[str, float]:
     files = {
         "table": table(n),
         "gaps": with_gaps(table(n)),
-        "points": pd.DataFrame(points(n)),
         "series": series(n // 100),
+        "one": series(1, n // 25),
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, frame in files.items():

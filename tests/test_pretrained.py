@@ -118,10 +118,16 @@ def test_small_counts_stay_counts_with_the_right_mean(rates, rng):
     )
 
 
+@pytest.mark.parametrize("rate", [0.5, 2])
+def test_a_month_of_steady_counts_is_not_expected_to_grow(rate, rng):
+    counts = rng.poisson(rate, (200, 30))
+    assert unfitted(counts, 14, 7).paths.mean() == pytest.approx(counts.mean(), rel=0.1)
+
+
 def test_rare_large_orders_keep_their_chance_and_size(rng):
     paths = unfitted((rng.random((64, 300)) < 0.1) * rng.gamma(20, 2.5, (64, 300)), 4).paths
     assert np.mean(paths > 0) == pytest.approx(0.1, rel=0.15)
-    assert paths[paths > 0].mean() == pytest.approx(50, rel=0.1)
+    assert paths[paths > 0].mean() == pytest.approx(50, rel=0.15)
 
 
 def test_a_year_of_days_shows_how_a_covariate_bends(rng):

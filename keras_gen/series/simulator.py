@@ -186,7 +186,9 @@ def _covariates(draw: _Draws, n: int, periods: tuple[int, int]) -> tuple[np.ndar
     return columns, total
 
 
-def _observed(draw: _Draws, signal: np.ndarray, pattern: np.ndarray, history: int) -> np.ndarray:
+def _observed(
+    draw: _Draws, signal: np.ndarray, pattern: np.ndarray, history: int, counted: np.ndarray
+) -> np.ndarray:
     """As levels, as a product of the parts, cut off at zero, counted, or only now and then."""
     past = signal[:, :history]
     signal = signal - past.mean(axis=1, keepdims=True)
@@ -206,8 +208,7 @@ def _observed(draw: _Draws, signal: np.ndarray, pattern: np.ndarray, history: in
 
     pattern = pattern / (pattern.std(axis=1, keepdims=True) + 1e-6)
     busy = np.exp(draw.chance(0.6) * draw.size(0.15, 1.2) * np.clip(pattern, -4, 4))
-    counted = draw.chance(0.2)[:, 0]
-    calm = np.where(draw.chance(0.55), draw.size(0.01, 0.6), 1)  # then the counting is most noise
+    calm = np.where(draw.chance(0.65), draw.size(0.005, 0.6), 1)  # then the counting is most noise
     usual = np.where(draw.chance(0.5), draw.size(0.5 / (history + 20), 5), draw.size(0.1, 300))
     rate = (np.minimum(product, 1e4) ** calm * np.where(calm < 1, busy, 1) * usual)[counted]
     shape = np.where(draw.chance(0.45), 1e3, draw.size(0.3, 30))[counted]
@@ -264,9 +265,14 @@ def simulate(
     covariates, effects = _covariates(draw, n_covariates, periods)
     steady = draw.chance(0.1 if history < 200 else 0.18)  # like the weather: it goes nowhere
     trend = draw.some(0.92 if history < 200 else 0.7, lambda d: _trend(d, history))
+    # A rate that rises by some factor gains more than one that falls by it loses. So for counts
+    # to stay the same on average, as the sales of a shop's items do, most have to fall.
+    counted = draw.chance(0.2)
+    way = np.where(counted & draw.chance(0.72), -1, 1)
     pattern = _two_seasons(draw, *periods) + effects
     signal = _noise(draw, history, steady) + pattern
-    signal += ~steady * (trend + _accidents(draw, history))
+    signal += ~steady * (way * trend + _accidents(draw, history))
     signal += draw.some(0.18, lambda d: _cycle(d, history))
-    values = _with_closures(draw, _observed(draw, signal, pattern, history), history, periods[0])
+    values = _observed(draw, signal, pattern, history, counted[:, 0])
+    values = _with_closures(draw, values, history, periods[0])
     return _recorded(draw, values, history), covariates

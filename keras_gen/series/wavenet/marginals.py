@@ -37,16 +37,29 @@ class Marginals:
         if np.isneginf(self.zero_odds).all():
             return np.moveaxis(self.quantiles @ _evenly_spaced(n), 3, 1)
         chance = (1 + np.tanh(self.zero_odds[..., None] / 2)) / 2
-        # Between zero and the first quantile above it lie no values to interpolate to.
-        first = np.minimum(np.searchsorted(LEVELS, chance), len(LEVELS) - 1)
-        lowest = np.take_along_axis(self.quantiles, first, axis=3)
-        values = np.maximum(self.quantiles, lowest) @ _evenly_spaced(n)
+        values = self._sizes(chance, n)
         positive = np.arange(n) >= np.floor(n * chance + _dither(1 - chance))
         counts = self.one > 0
         zero, one = self.zero[counts, None], self.one[counts, None]
         sizes = (values[counts] - zero) / one
         values[counts] = zero + one * _counts(sizes, positive[counts], self.excess[counts, None])
         return np.moveaxis(np.where(positive, values, -np.inf), 3, 1)
+
+    def _sizes(self, chance: np.ndarray, n: int) -> np.ndarray:
+        """Like `values`, along the last axis, for the shares that lie above the `chance` of zero.
+
+        Between zero and the first quantile above it lie no values to interpolate to. So sizes
+        there follow the power law that goes through that quantile and the next.
+        """
+        first = np.minimum(np.searchsorted(LEVELS, chance), len(LEVELS) - 2)
+        knots, zero = first + np.arange(2), self.zero[..., None]
+        sizes = np.maximum(np.take_along_axis(self.quantiles, knots, axis=3) - zero, 1e-9)
+        shares = np.maximum(LEVELS[knots] - chance, [1e-9, 2e-9])
+        power = np.diff(np.log(sizes)) / np.diff(np.log(shares))
+        part = np.clip(((np.arange(n) + 0.5) / n - chance) / shares[..., :1], 0, 1)
+        below = (part < 1) & (first > 0)
+        lowest = zero + sizes[..., :1] * part**power
+        return np.where(below, lowest, self.quantiles @ _evenly_spaced(n))
 
     def in_order_of(self, draws: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """One step's `values`, ranked like the `(series, paths, channels)` draws at `scores`."""

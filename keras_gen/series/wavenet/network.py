@@ -145,7 +145,7 @@ class Network(keras.Layer):
             known = _GAIN * self.of_known(ahead["known"])
             shift, drift = ops.split(known[..., _WIDTH:], 2, axis=-1)
             h = h + known[..., None, :_WIDTH] / 3
-            median = shift + drift * ops.tanh(steps[..., 0] / _DRIFT_STEPS) * _DRIFT_STEPS / 2
+            median = shift + drift * ops.tanh(steps[..., 0] / _DRIFT_STEPS) * _DRIFT_STEPS
         if self.ties:
             lags = recent[:, -_CROSS_LAGS:] - level
             leads = self._tied(0, ops.transpose(lags, (0, 2, 1))[:, None])
