@@ -84,7 +84,7 @@ def chart(table: pd.DataFrame) -> Any:
     figure, axes = panels(len(TITLES), 3, (3.7, 2.6), sharey=True)
     for axis, (column, title) in zip(axes, TITLES.items()):
         values = table[column].unstack(sort=False)
-        values.plot.barh(ax=axis, title=title, legend=False, ylabel="")
+        values.plot.barh(ax=axis, title=title, legend=False, ylabel="", logx=column.endswith("ms"))
     axes[0].invert_yaxis()
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False

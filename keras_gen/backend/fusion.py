@@ -15,9 +15,9 @@ _MOST_BYTES = 2**24
 _FUNCTIONS = ("train_function", "test_function", "predict_function")
 
 
-def default_jit(model: keras.Model) -> bool | str:
+def default_jit(model: keras.Model, xla_pays: bool) -> bool | str:
     """Keras' own choice, except that it would leave XLA off on TensorFlow's CPU."""
-    return supports_xla(model) if NAME == "tensorflow" and on_cpu() else "auto"
+    return supports_xla(model) if xla_pays and NAME == "tensorflow" and on_cpu() else "auto"
 
 
 def steps_per_call(model: keras.Model, steps_per_epoch: int, batch: Any) -> int:

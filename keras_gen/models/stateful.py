@@ -45,6 +45,7 @@ class StatefulModel[State](keras.Model):
     state_type: type[State]
     built: bool
     loss: Any
+    _xla_pays = True  # where the backend can do without it
 
     def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
         claim_backend()
@@ -162,7 +163,7 @@ class StatefulModel[State](keras.Model):
         self._compile_with("adam")
 
     def _compile_with(self, default_optimizer: Any) -> None:
-        jit = not self._choices.get("run_eagerly") and fusion.default_jit(self)
+        jit = not self._choices.get("run_eagerly") and fusion.default_jit(self, self._xla_pays)
         self.loss = None  # Keras would keep that of an earlier call
         super().compile(**{"optimizer": default_optimizer, "jit_compile": jit, **self._choices})
         self._untracked.functions["fused"] = {}

@@ -75,6 +75,7 @@ class WaveNet(Forecaster[Setting]):
 
     state_type = Setting
     uses_weights = True
+    _xla_pays = False  # a fit is a few hundred steps, which take less time than compiling one
 
     def __init__(
         self,
