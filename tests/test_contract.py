@@ -92,7 +92,8 @@ def test_files_give_the_same_samples_and_loss_on_the_next_backend(tmp_path):
             assert there[f"{name} loss"] == pytest.approx(
                 model.evaluate(entry.data, verbose=0), 1e-4
             )
-            assert there[f"{name} jit"] == (other != "torch")
+            pays = other == "jax" or (other == "tensorflow" and name != "wavenet")
+            assert there[f"{name} jit"] == pays
 
 
 FIXTURES = zoo.ROOT / "tests" / "fixtures"

@@ -362,3 +362,12 @@ def test_a_parquet_file_is_read_in_parts(tmp_path, monkeypatch):
 def test_mistakes_are_named(action, message):
     with pytest.raises(ValueError, match=message):
         action(zoo.trained("table"))
+
+
+@once
+def test_the_largest_value_of_ten_million_rows_has_a_finite_score():
+    table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=100)})
+    model = kg.TabularFlow()
+    model.adapt(table)
+    largest = np.broadcast_to(np.float32(1), (10**7, 2, 1))
+    assert np.isfinite(model.batches(table).replace(codes=largest)[0][0]["x_1"]).all()

@@ -13,7 +13,8 @@ _CACHE_BYTES = 100_000_000
 def speed_up(backend: str) -> None:
     """Before the backend is imported."""
     gc.set_threshold(100_000)  # importing makes a million objects, and next to no garbage
-    atexit.register(gc.freeze)  # the last collections would take half a second
+    if backend != "torch":  # whose bindings would then report leaks
+        atexit.register(gc.freeze)  # the last collections would take half a second
     if backend != "tensorflow":  # Keras would import it to save a model, just to check types
         sys.modules.setdefault("tensorflow", None)  # type: ignore[arg-type]
     if backend == "jax" and "JAX_COMPILATION_CACHE_DIR" not in os.environ:

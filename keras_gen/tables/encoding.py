@@ -118,11 +118,12 @@ class Encoding:
             codes[flags == 0, :, slot] = _code(column, x[flags == 0])
         return codes
 
-    def points(self, codes: np.ndarray, rng: np.random.Generator, edge: float = 1e-6) -> np.ndarray:
+    def points(self, codes: np.ndarray, rng: np.random.Generator, edge: float = 0.0) -> np.ndarray:
         """Ties are spread at random over their range. Shares stay `edge` away from 0 and 1."""
         n, points = len(self.numeric), codes[:, 0].copy()
         low, high = codes[:, 0, :n], codes[:, 1, :n]
         shares = low + (high - low) * rng.random(low.shape, "float32")
+        edge = max(edge, 1e-6)  # much nearer, and float32 would round a share to 1
         points[:, :n] = ndtri(np.clip(shares, edge, 1 - edge))
         return points
 
